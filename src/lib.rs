@@ -25,62 +25,45 @@
 //! each add the module of that name; `serde` serializes a [`Quota`]; `metrics` counts decisions.
 #![warn(missing_docs, missing_debug_implementations)]
 
-mod account;
-mod acquire;
 mod algorithm;
-mod batch;
 mod breaker;
-mod builder;
+mod budget;
 mod clock;
-mod decision;
-mod engine;
 mod error;
-#[cfg(any(feature = "tower", feature = "rules"))]
-mod gate;
 mod key;
-mod keyed;
-mod layers;
-mod lease;
 mod limiter;
-mod permit;
 mod quota;
 mod raw;
 #[cfg(feature = "redis")]
 pub mod redis;
-mod reservation;
+#[cfg(any(feature = "tower", feature = "rules"))]
+mod request;
 #[cfg(feature = "rules")]
 pub mod rules;
 #[cfg(feature = "serde")]
 mod serde;
-mod store;
 mod sync;
 mod table;
 mod time;
 #[cfg(feature = "tower")]
 pub mod tower;
-mod verbs;
 mod wait;
-mod watch;
 
 pub use algorithm::{
-    Algorithm, Concurrency, FixedWindow, Gcra, LeakyBucket, SlidingLog, SlidingWindow, TokenBucket,
-    WarmUp,
+    Algorithm, Concurrency, FixedWindow, Gcra, LeakyBucket, Reason, SlidingLog, SlidingWindow,
+    TokenBucket, WarmUp,
 };
 pub use breaker::{BreakerBuilder, BreakerCall, BreakerOpen, BreakerState, CircuitBreaker};
-pub use builder::Builder;
 pub use clock::{Clock, ManualClock};
-pub use decision::{Allowed, Budget, Denied, Reason};
 pub use error::ConfigError;
 pub use key::{AsKey, Key};
-pub use keyed::KeyedLimiter;
 #[cfg(feature = "tokio")]
-pub use layers::acquire_all;
-pub use layers::{Admitted, Ask, acquire_all_blocking, check_all};
-pub use lease::Lease;
-pub use limiter::Limiter;
-pub use permit::Permit;
+pub use limiter::acquire_all;
+pub use limiter::{
+    Admitted, Allowed, Ask, Budget, Builder, Denied, KeyedLimiter, Lease, Limiter, Permit,
+    Reservation, acquire_all_blocking, check_all,
+};
 pub use quota::{Quota, QuotaError};
-pub use reservation::Reservation;
 pub use table::WhenFull;
 
 /// Runs the examples in the README and the manual as doctests.

@@ -13,6 +13,7 @@ mod sliding_window;
 mod supply;
 #[cfg(test)]
 mod tests;
+mod verdict;
 mod warm_up;
 
 pub(crate) use any::{AnyRule, Unlimited};
@@ -28,6 +29,8 @@ pub use settings::{
     WarmUp,
 };
 pub(crate) use sliding_window::TwoWindows;
+pub use verdict::Reason;
+pub(crate) use verdict::{DEGRADED, Figures, Verdict};
 pub(crate) use warm_up::Ramp;
 
 use crate::time::Nanos;

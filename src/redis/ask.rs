@@ -13,9 +13,9 @@ use super::plan::Plan;
 use super::script::{Reply, Request, Stamp, Verb};
 use super::{SharedLimiter, WhenDown};
 use crate::Reason;
-use crate::account::Charge;
 use crate::algorithm::Op;
-use crate::decision::Verdict;
+use crate::algorithm::Verdict;
+use crate::limiter::Charge;
 use crate::sync::Relaxed;
 use crate::time::nanos;
 
@@ -50,7 +50,7 @@ enum Paid {
 impl<'a> SharedAsk<'a> {
     #[inline]
     pub(super) fn new(limiter: &'a SharedLimiter, subject: Subject, cost: u64) -> Self {
-        let is_shadow = limiter.limit().watch.is_shadow();
+        let is_shadow = limiter.limit().reporting.is_shadow();
         Self { limiter, subject, cost, is_shadow, verdict: None, paid: None, in_line: None }
     }
 
@@ -146,7 +146,8 @@ impl<'a> SharedAsk<'a> {
         limit.redis.0.degraded.fetch_add(1, Relaxed);
         #[cfg(feature = "metrics")]
         if limit.is_counted {
-            metrics::counter!("tickgate_degraded_total", "limit" => limit.watch.name).increment(1);
+            metrics::counter!("tickgate_degraded_total", "limit" => limit.reporting.name)
+                .increment(1);
         }
         let unavailable =
             Verdict::refused(Reason::Unavailable, plan.burst, Some(nanos(PROBE_EVERY)));
@@ -155,9 +156,9 @@ impl<'a> SharedAsk<'a> {
             WhenDown::Refuse if self.cost == 0 => Verdict { refusal: None, ..unavailable },
             WhenDown::Refuse => unavailable,
             WhenDown::Local | WhenDown::LocalShare(_) => {
-                let account = self.limiter.fallback().ask(self.subject.key.bytes(), 0).account;
-                let outcome = account.run(Op::check(self.cost));
-                let charge = Charge::new(account, outcome.receipt).filter(|_| outcome.changed());
+                let budget = self.limiter.fallback().ask(self.subject.key.bytes(), 0).budget;
+                let outcome = budget.run(Op::check(self.cost));
+                let charge = Charge::new(budget, outcome.receipt).filter(|_| outcome.changed());
                 self.paid = charge.map(Box::new).map(Paid::Locally);
                 // The cost fits the whole quota, so it can pass once Redis is back.
                 let is_over_share = outcome.verdict.refusal == Some(Reason::CostTooLarge);
@@ -169,7 +170,7 @@ impl<'a> SharedAsk<'a> {
 
     #[inline]
     fn answer(&mut self, verdict: Verdict) -> Verdict {
-        *self.verdict.insert(self.limiter.limit().watch.named(verdict))
+        *self.verdict.insert(self.limiter.limit().reporting.named(verdict))
     }
 
     /// The quota's count and period.
@@ -190,7 +191,7 @@ impl<'a> SharedAsk<'a> {
 impl fmt::Debug for SharedAsk<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SharedAsk")
-            .field("name", &self.limiter.limit().watch.name)
+            .field("name", &self.limiter.limit().reporting.name)
             .field("cost", &self.cost)
             .finish_non_exhaustive()
     }

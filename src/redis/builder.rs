@@ -5,9 +5,9 @@ use super::key::Stem;
 use super::limiter::Limit;
 use super::memory::Memory;
 use super::{Redis, SharedLimiter, WhenDown};
+use crate::limiter::Reporting;
 use crate::sync::AtomicU64;
 use crate::time::nanos;
-use crate::watch::Watch;
 use crate::{Algorithm, ConfigError};
 
 /// The settings of a [`SharedLimiter`] that is yet to be built.
@@ -99,7 +99,7 @@ impl SharedBuilder {
         let limit = Limit {
             stem: Stem::new(&self.redis.0.prefix, self.name)?,
             redis: self.redis,
-            watch: Watch::new(self.name, self.shadow, self.counted),
+            reporting: Reporting::new(self.name, self.shadow, self.counted),
             #[cfg(feature = "metrics")]
             is_counted: self.counted,
             memory: Memory::new(),

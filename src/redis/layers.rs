@@ -13,9 +13,10 @@ use super::ask::{SharedAsk, SharedCharge};
 use super::handle::Handle;
 use super::script::{Reply, Request};
 use crate::Ask;
-use crate::decision::{Allowed, Denied, Verdict};
-use crate::layers::{self, Summary, longer};
-use crate::permit::Held;
+use crate::algorithm::Verdict;
+use crate::limiter::Held;
+use crate::limiter::{Allowed, Denied};
+use crate::limiter::{Summary, layers, layers::longer};
 
 /// The script goes one call deeper for each key.
 const MAX_KEYS_PER_CALL: usize = 64;
@@ -106,7 +107,7 @@ pub(crate) async fn decide(
             summary.add(verdict, ask.is_shadow);
         }
         if verdict.refusal.is_some() || decided.is_ok() {
-            ask.limiter.limit().watch.count(verdict.refusal.is_some());
+            ask.limiter.limit().reporting.count(verdict.refusal.is_some());
         }
     }
     let reported = layers::report(local, decided);

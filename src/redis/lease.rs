@@ -14,7 +14,7 @@ use super::limiter::SharedLimiter;
 use super::memory::{Note, Refusal};
 use super::plan::{Plan, Supply};
 use super::script::{Reply, Stamp, Verb};
-use crate::decision::{Figures, Verdict};
+use crate::algorithm::{Figures, Verdict};
 use crate::time::Nanos;
 
 /// How long after it was asked for a batch can be spent.

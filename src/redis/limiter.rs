@@ -11,8 +11,8 @@ use super::memory::Memory;
 use super::plan::Plan;
 use super::script::{Reply, Request, UNKNOWN, Verb};
 use super::{Redis, RedisError, SharedAsk, SharedBuilder, SharedKey, WhenDown};
+use crate::limiter::Reporting;
 use crate::sync::{AtomicU64, Mutex, Relaxed, lock};
-use crate::watch::Watch;
 use crate::{Algorithm, Allowed, Budget, ConfigError, Denied, KeyedLimiter, Quota};
 
 /// A budget for each [key](SharedKey), shared by every server that uses the same Redis and name.
@@ -47,7 +47,7 @@ struct Tier {
 pub(super) struct Limit {
     pub(super) redis: Redis,
     pub(super) stem: Stem,
-    pub(super) watch: Watch,
+    pub(super) reporting: Reporting,
     #[cfg(feature = "metrics")]
     pub(super) is_counted: bool,
     pub(super) memory: Memory,
@@ -110,12 +110,12 @@ impl SharedLimiter {
     pub async fn check_n(&self, key: impl SharedKey, cost: u64) -> Result<Allowed, Denied> {
         // A task that is always answered from memory must still let the connection's task run.
         tokio::task::coop::consume_budget().await;
-        self.limit().watch.answer(self.ask(key, cost).decide_alone().await)
+        self.limit().reporting.answer(self.ask(key, cost).decide_alone().await)
     }
 
     /// The budget as Redis has it, where leased tokens count as spent. Charges nothing.
     pub async fn peek(&self, key: impl SharedKey) -> Budget {
-        Budget(self.limit().watch.named(self.ask(key, 0).decide_alone().await))
+        Budget(self.limit().reporting.named(self.ask(key, 0).decide_alone().await))
     }
 
     /// Gives `cost` back, but never lifts the budget above its limit.
@@ -188,7 +188,7 @@ impl SharedLimiter {
 
     /// Turns [shadow mode](crate::Builder::shadow) on or off, under every quota of this limit.
     pub fn set_shadow(&self, shadow: bool) {
-        self.limit().watch.set_shadow(shadow);
+        self.limit().reporting.set_shadow(shadow);
     }
 
     /// The name under which Redis holds this key's budget.
@@ -263,7 +263,7 @@ impl SharedLimiter {
 impl fmt::Debug for SharedLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SharedLimiter")
-            .field("name", &self.limit().watch.name)
+            .field("name", &self.limit().reporting.name)
             .field("quota", &self.quota())
             .field("redis", &self.limit().redis)
             .finish_non_exhaustive()

@@ -8,7 +8,7 @@ use super::key::KeyEncoder;
 use super::lease::Lease;
 use super::plan::{MICROSECOND, Plan, Supply};
 use super::script::Reply;
-use crate::decision::{Figures, Verdict};
+use crate::algorithm::{Figures, Verdict};
 use crate::key::Seeds;
 use crate::sync::{Mutex, lock};
 use crate::time::Nanos;

@@ -1,7 +1,7 @@
 //! An algorithm and its quota, in numbers that Lua's doubles hold exactly.
 
 use crate::algorithm::Kind;
-use crate::decision::{Figures, Verdict};
+use crate::algorithm::{Figures, Verdict};
 use crate::time::{HORIZON, Nanos, saturate};
 use crate::{Algorithm, ConfigError, Reason};
 

@@ -7,7 +7,7 @@ use redis::{Cmd, Value};
 use super::line::Check;
 use super::plan::{MICROSECOND, Plan};
 use crate::Reason;
-use crate::decision::{Figures, Verdict};
+use crate::algorithm::{Figures, Verdict};
 use crate::time::Nanos;
 
 const ON_SERVER_TIME: &str =

@@ -7,8 +7,8 @@ use std::net::IpAddr;
 use http::HeaderName;
 
 use super::Rules;
-use crate::gate::{Address, Decided, NoAddress, Permits, Request, quoted};
-use crate::layers::Summary;
+use crate::limiter::Summary;
+use crate::request::{Address, Decided, NoAddress, Permits, Request, quoted};
 use crate::{Allowed, Denied};
 
 /// What the rules may need to know of a request.

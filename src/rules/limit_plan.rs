@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use http::HeaderName;
 
 use super::node::{Fields, Node};
-use crate::gate::{Address, Addressing, KeySource, default_max_wait, parse_network, quoted};
-use crate::keyed::MAX_TIERS;
+use crate::limiter::MAX_TIERS;
+use crate::request::{Address, Addressing, KeySource, default_max_wait, parse_network, quoted};
 use crate::time::{Nanos, nanos};
 use crate::{
     Algorithm, Concurrency, ConfigError, FixedWindow, Gcra, LeakyBucket, Quota, SlidingLog,

@@ -7,24 +7,24 @@ use super::RulesBuilder;
 use super::limit_plan::{LimitPlan, OverrideKey};
 use super::plan::CHECKED;
 use crate::algorithm::{Family, Op};
-use crate::engine::Engine;
-use crate::gate::{self, KeySource, Limit, Tiers};
 use crate::key::Seeds;
+use crate::limiter::LimiterInner;
+use crate::request::{self, KeySource, Limit, Tiers};
 use crate::table::Fingerprint;
 use crate::{Algorithm, AsKey, Builder, Key, KeyedLimiter, Limiter};
 
-type TierEngines = BTreeMap<Box<str>, Arc<Engine>>;
+type TierLimiters = BTreeMap<Box<str>, Arc<LimiterInner>>;
 
 #[derive(Clone)]
 pub(super) struct Local {
-    engine: Arc<Engine>,
-    tiers: Arc<TierEngines>,
+    inner: Arc<LimiterInner>,
+    tiers: Arc<TierLimiters>,
     overrides: BTreeMap<Fingerprint, Algorithm>,
     default_max_keys: usize,
 }
 
-impl Tiers for TierEngines {
-    fn find(&self, name: &str) -> Option<&Arc<Engine>> {
+impl Tiers for TierLimiters {
+    fn find(&self, name: &str) -> Option<&Arc<LimiterInner>> {
         self.get(name)
     }
 }
@@ -40,94 +40,94 @@ impl Local {
     ) -> Self {
         let is_keyed = !matches!(plan.key, KeySource::Everyone);
         let old = old.filter(|old| old.is_keyed() == is_keyed);
-        if let Some(old) = old.filter(|old| old.engine.family == plan.algorithm.family()) {
+        if let Some(old) = old.filter(|old| old.inner.family == plan.algorithm.family()) {
             return old.changed_to(plan);
         }
-        let seeds = old.map(|old| old.engine.seeds.clone());
+        let seeds = old.map(|old| old.inner.seeds.clone());
         // Keys of type `IpAddr` are as wide as `String`s, so a limit can change from one to the other.
-        let engine = if is_keyed {
-            build(KeyedLimiter::<String>::builder(plan.algorithm), name, seeds, options).engine
+        let inner = if is_keyed {
+            build(KeyedLimiter::<String>::builder(plan.algorithm), name, seeds, options).inner
         } else {
-            build(Limiter::builder(plan.algorithm), name, seeds, options).engine
+            build(Limiter::builder(plan.algorithm), name, seeds, options).inner
         };
-        let default_max_keys = engine.store.sizes.max_keys;
+        let default_max_keys = inner.budgets.sizes.max_keys;
         let blank =
-            Self { engine, tiers: Arc::default(), overrides: BTreeMap::new(), default_max_keys };
+            Self { inner, tiers: Arc::default(), overrides: BTreeMap::new(), default_max_keys };
         let new = blank.changed_to(plan);
         old.inspect(|old| new.inherit(old));
         new
     }
 
     pub(super) fn limit(&self, plan: &LimitPlan) -> Limit {
-        Limit::Local(gate::Local {
+        Limit::Local(request::Local {
             tiers: Some(Arc::clone(&self.tiers) as _),
             max_wait: plan.max_wait,
             ignores_cost: plan.ignores_cost,
-            ..gate::Local::new(Arc::clone(&self.engine), plan.key.clone())
+            ..request::Local::new(Arc::clone(&self.inner), plan.key.clone())
         })
     }
 
     /// If this limiter replaces `old`, makes each key have spent at least what it has there.
     pub(super) fn inherit(&self, old: &Self) {
-        let is_rate = |local: &Self| local.engine.family != Family::Permits;
-        let is_new = !Arc::ptr_eq(&self.engine, &old.engine);
+        let is_rate = |local: &Self| local.inner.family != Family::Permits;
+        let is_new = !Arc::ptr_eq(&self.inner, &old.inner);
         if !(is_new && is_rate(self) && is_rate(old) && self.is_keyed() == old.is_keyed()) {
             return;
         }
         let own_word = (!self.is_keyed()).then_some(None);
         for key in old.overrides.keys().copied().map(Some).chain(own_word) {
-            catch_up(&self.engine, &old.engine, key);
+            catch_up(&self.inner, &old.inner, key);
         }
         let tiers = old.tiers.iter().filter_map(|(name, old)| Some((self.tiers.get(name)?, old)));
-        for (new, old) in tiers.chain([(&self.engine, &old.engine)]) {
+        for (new, old) in tiers.chain([(&self.inner, &old.inner)]) {
             // Listed first, since a visit holds a shard's lock.
             let mut keys = Vec::new();
-            old.store.table.for_each(|key, _| keys.push(key));
+            old.budgets.table.for_each(|key, _| keys.push(key));
             keys.into_iter().for_each(|key| catch_up(new, old, Some(key)));
         }
     }
 
     fn is_keyed(&self) -> bool {
-        self.engine.store.sizes.wide_keys.is_some()
+        self.inner.budgets.sizes.wide_keys.is_some()
     }
 
     /// Overrides are set before the quota changes and removed after it, so that no key's spending is
     /// cut down to a quota that it only passes through.
     fn changed_to(&self, plan: &LimitPlan) -> Self {
-        let engine = &self.engine;
+        let inner = &self.inner;
         // A quota on trial must not be enforced while it is being put in.
         if plan.shadow {
-            engine.set_shadow(true);
+            inner.set_shadow(true);
         }
         let overrides: BTreeMap<_, _> = plan
             .overrides
             .iter()
-            .map(|(key, &own)| (fingerprint(key, &engine.seeds), own))
+            .map(|(key, &own)| (fingerprint(key, &inner.seeds), own))
             .collect();
         for (&key, &own) in &overrides {
             if self.overrides.get(&key) != Some(&own) {
-                engine.set_override(key, own).expect(CHECKED);
+                inner.set_override(key, own).expect(CHECKED);
             }
         }
-        engine.reconfigure(plan.algorithm).expect(CHECKED);
+        inner.reconfigure(plan.algorithm).expect(CHECKED);
         for &key in self.overrides.keys().filter(|key| !overrides.contains_key(key)) {
-            engine.remove_override(key);
+            inner.remove_override(key);
         }
 
         let tiers = plan.tiers.iter().map(|(name, &algorithm)| {
             let tier = match self.tiers.get(name) {
                 Some(tier) => tier.reconfigure(algorithm).map(|()| Arc::clone(tier)),
-                None => engine.new_tier(algorithm),
+                None => inner.new_tier(algorithm),
             };
             (name.clone(), tier.expect(CHECKED))
         });
         let tiers = Arc::new(tiers.collect());
-        engine.set_shadow(plan.shadow);
+        inner.set_shadow(plan.shadow);
         if self.is_keyed() {
             let max_keys = plan.max_keys.unwrap_or(self.default_max_keys);
-            engine.members().iter().for_each(|member| member.store.table.set_max_keys(max_keys));
+            inner.members().iter().for_each(|member| member.budgets.table.set_max_keys(max_keys));
         }
-        Self { engine: Arc::clone(engine), tiers, overrides, ..*self }
+        Self { inner: Arc::clone(inner), tiers, overrides, ..*self }
     }
 }
 
@@ -154,9 +154,9 @@ fn fingerprint(key: &OverrideKey, seeds: &Seeds) -> Fingerprint {
 }
 
 /// As with any change of quota, this leaves a key with nothing at worst, not in debt.
-fn catch_up(new: &Engine, old: &Engine, key: Option<Fingerprint>) {
+fn catch_up(new: &LimiterInner, old: &LimiterInner, key: Option<Fingerprint>) {
     let spent_and_most =
-        |engine: &Engine| engine.store.run(key, Op::look(0)).verdict.spent_and_most();
+        |inner: &LimiterInner| inner.budgets.run(key, Op::look(0)).verdict.spent_and_most();
     let ((was_spent, _), (spent, most)) = (spent_and_most(old), spent_and_most(new));
-    new.store.run(key, Op::Charge { cost: was_spent.min(most).saturating_sub(spent) });
+    new.budgets.run(key, Op::Charge { cost: was_spent.min(most).saturating_sub(spent) });
 }

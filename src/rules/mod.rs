@@ -44,7 +44,7 @@ pub use call::{Caller, CheckError, Pass};
 use local::Local;
 use plan::Plan;
 
-use crate::gate::Gate;
+use crate::request::LimitSet;
 use crate::sync::{Mutex, lock};
 use crate::{Clock, ConfigError};
 
@@ -53,7 +53,7 @@ use crate::{Clock, ConfigError};
 pub struct Rules(Arc<Inner>);
 
 struct Inner {
-    gates: ArcSwap<HashMap<Box<str>, Arc<Gate>, ahash::RandomState>>,
+    gates: ArcSwap<HashMap<Box<str>, Arc<LimitSet>, ahash::RandomState>>,
     /// Locked through each reload.
     state: Mutex<State>,
     options: RulesBuilder,
@@ -162,7 +162,7 @@ impl Rules {
         let addressing = Arc::new(plan.addressing);
         let gate = |(resource, listed): (_, Vec<_>)| {
             let listed = listed.into_iter().map(limit).collect();
-            (resource, Arc::new(Gate::new(listed, Arc::clone(&addressing))))
+            (resource, Arc::new(LimitSet::new(listed, Arc::clone(&addressing))))
         };
         gates.store(Arc::new(plan.resources.into_iter().map(gate).collect()));
 
@@ -201,7 +201,11 @@ impl Rules {
 
     /// `None` if there is no such resource.
     #[inline(always)]
-    pub(crate) fn with_gate<T>(&self, name: &str, then: impl FnOnce(&Arc<Gate>) -> T) -> Option<T> {
+    pub(crate) fn with_gate<T>(
+        &self,
+        name: &str,
+        then: impl FnOnce(&Arc<LimitSet>) -> T,
+    ) -> Option<T> {
         self.0.gates.load().get(name).map(then)
     }
 
@@ -212,7 +216,7 @@ impl Rules {
         if self.with_gate(name, |_| ()).is_none() {
             return Err(ConfigError::new(format!(
                 "unknown resource `{}`",
-                crate::gate::quoted(name)
+                crate::request::quoted(name)
             )));
         }
         let name = Arc::from(name);

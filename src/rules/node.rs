@@ -10,8 +10,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::ConfigError;
-use crate::gate::quoted;
 use crate::quota::parse::parse_period;
+use crate::request::quoted;
 
 /// Far more than any time needs.
 const MAX_TIME_BYTES: usize = 64;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::limit_plan::{LimitPlan, NEEDS_REDIS};
 use super::node::{self, Node};
 use crate::ConfigError;
-use crate::gate::{Addressing, MAX_LIMITS, parse_network, quoted};
+use crate::request::{Addressing, MAX_LIMITS, parse_network, quoted};
 
 pub(super) const CHECKED: &str = "the plan checked this setting";
 pub(super) const MAX_FILE_BYTES: usize = 1 << 20;

@@ -9,8 +9,8 @@ use super::limit_plan::{FIELDS, LimitPlan, OverrideKey, at_least_one};
 use super::node::{Fields, Node};
 use super::plan::CHECKED;
 use crate::algorithm::Family;
-use crate::gate::{self, Limit, Quotas};
 use crate::redis::{Redis, SharedLimiter, WhenDown};
+use crate::request::{self, Limit, Quotas};
 use crate::{Algorithm, Clock, ConfigError};
 
 /// What a file says about Redis.
@@ -201,7 +201,7 @@ impl SharedLimits {
     }
 
     pub(super) fn limit(&self, name: &str, plan: &LimitPlan) -> Limit {
-        Limit::Shared(gate::Shared {
+        Limit::Shared(request::Shared {
             quotas: Arc::clone(&self.limits[name].1),
             custom: None,
             key: plan.key.clone(),

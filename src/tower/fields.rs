@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use http::header::Entry;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::account::Account;
-use crate::decision::Verdict;
-use crate::gate::Decided;
+use crate::algorithm::Verdict;
+use crate::limiter::BudgetRef;
+use crate::request::Decided;
 use crate::time::{Nanos, SECOND, saturate};
 
 const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
@@ -125,16 +125,16 @@ impl Standing {
 }
 
 impl Policy {
-    pub(super) fn of(account: Account<'_>) -> Self {
-        if account.gives_permits() { Self::InFlight } else { Self::Rate(account.rate()) }
+    pub(super) fn of(budget: BudgetRef<'_>) -> Self {
+        if budget.gives_permits() { Self::InFlight } else { Self::Rate(budget.rate()) }
     }
 
     /// A verdict carries only its limit's name, so limits that share one cannot be told apart.
     pub(super) fn named(name: &str, decided: &Decided<'_, '_>) -> Self {
         // Two empty strings compare slowly: `memcmp` trips on their dangling pointers.
         let is_it = |other: &str| if name.is_empty() { other.is_empty() } else { other == name };
-        let local = decided.asks.iter().filter(|ask| is_it(ask.account.engine.watch.name));
-        let named = local.map(|ask| Self::of(ask.account));
+        let local = decided.asks.iter().filter(|ask| is_it(ask.budget.inner.reporting.name));
+        let named = local.map(|ask| Self::of(ask.budget));
         #[cfg(feature = "redis")]
         let named = {
             let shared =

@@ -9,7 +9,7 @@ use tower_layer::Layer;
 
 use super::{Addressing, Fields, Limit, RateLimit};
 use crate::Denied;
-use crate::gate::Gate;
+use crate::request::LimitSet;
 #[cfg(feature = "rules")]
 use crate::rules::Rules;
 
@@ -43,7 +43,7 @@ type OnRefusal = dyn Fn(&Parts, Denied, Response<Bytes>) -> Response<Bytes> + Se
 /// Where a request's gate comes from.
 #[derive(Clone)]
 pub(super) enum Source {
-    Fixed(Arc<Gate>),
+    Fixed(Arc<LimitSet>),
     #[cfg(feature = "rules")]
     Resource(Rules, Arc<str>),
     #[cfg(feature = "rules")]
@@ -56,7 +56,7 @@ impl Source {
     pub(super) fn with_gate<T>(
         &self,
         _head: Option<&Parts>,
-        then: impl FnOnce(&Arc<Gate>) -> T,
+        then: impl FnOnce(&Arc<LimitSet>) -> T,
     ) -> Option<T> {
         match self {
             Self::Fixed(gate) => Some(then(gate)),
@@ -126,7 +126,7 @@ impl RateLimitLayer {
         let limits = Vec::from_iter(limits);
         let reads_head = limits.iter().any(Limit::reads_head);
         let gate =
-            Gate::new(limits.into_iter().map(|limit| limit.0).collect(), Arc::new(addressing));
+            LimitSet::new(limits.into_iter().map(|limit| limit.0).collect(), Arc::new(addressing));
         Self::from_source(Source::Fixed(Arc::new(gate)), reads_head)
     }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use http::HeaderName;
 use http::request::Parts;
 
-use crate::engine::Engine;
-use crate::gate::{self, KeySource, Local, Tiers};
 use crate::key::Seeds;
+use crate::limiter::LimiterInner;
+use crate::request::{self, KeySource, Local, Tiers};
 use crate::table::Fingerprint;
 use crate::time::nanos;
 use crate::{AsKey, KeyedLimiter, Limiter};
@@ -19,17 +19,17 @@ use crate::{AsKey, KeyedLimiter, Limiter};
 /// that no real key shares. Keep a clone of the limiter to change its quota, tiers or overrides live.
 #[derive(Clone)]
 #[must_use]
-pub struct Limit(pub(super) gate::Limit);
+pub struct Limit(pub(super) request::Limit);
 
 impl Limit {
     /// One budget for all requests.
     pub fn everyone(limiter: Limiter) -> Self {
-        Self(gate::Limit::Local(Local::new(limiter.engine, KeySource::Everyone)))
+        Self(request::Limit::Local(Local::new(limiter.inner, KeySource::Everyone)))
     }
 
     /// A budget for each client [address](super::Addressing).
     pub fn by_address(limiter: KeyedLimiter<IpAddr>) -> Self {
-        Self(gate::Limit::Local(keyed(limiter, KeySource::Address)))
+        Self(request::Limit::Local(keyed(limiter, KeySource::Address)))
     }
 
     /// A budget for each value of a header. Clients can write any header, so use one that a proxy
@@ -40,7 +40,7 @@ impl Limit {
     /// If `name` cannot be the name of a header.
     #[track_caller]
     pub fn by_header(name: impl AsRef<str>, limiter: KeyedLimiter<String>) -> Self {
-        Self(gate::Limit::Local(keyed(limiter, header(name.as_ref()))))
+        Self(request::Limit::Local(keyed(limiter, header(name.as_ref()))))
     }
 
     /// A budget for each value of the request extension `K`, which an earlier layer inserts.
@@ -76,9 +76,9 @@ impl Limit {
     #[track_caller]
     pub fn max_wait(mut self, max_wait: Duration) -> Self {
         match &mut self.0 {
-            gate::Limit::Local(local) => local.max_wait = nanos(max_wait),
+            request::Limit::Local(local) => local.max_wait = nanos(max_wait),
             #[cfg(feature = "redis")]
-            gate::Limit::Shared(_) => panic!("a shared limit cannot hold requests"),
+            request::Limit::Shared(_) => panic!("a shared limit cannot hold requests"),
         }
         self
     }
@@ -87,9 +87,9 @@ impl Limit {
     /// always does. A cost of zero is still free.
     pub fn ignore_cost(mut self) -> Self {
         match &mut self.0 {
-            gate::Limit::Local(local) => local.ignores_cost = true,
+            request::Limit::Local(local) => local.ignores_cost = true,
             #[cfg(feature = "redis")]
-            gate::Limit::Shared(shared) => shared.ignores_cost = true,
+            request::Limit::Shared(shared) => shared.ignores_cost = true,
         }
         self
     }
@@ -98,7 +98,7 @@ impl Limit {
         limiter: KeyedLimiter<K>,
         find: impl Fn(&Parts, &Seeds) -> Option<Fingerprint> + Send + Sync + 'static,
     ) -> Self {
-        Self(gate::Limit::Local(Local {
+        Self(request::Limit::Local(Local {
             custom: Some(Arc::new(find)),
             ..keyed(limiter, KeySource::Keyless)
         }))
@@ -106,15 +106,15 @@ impl Limit {
 
     pub(super) fn reads_head(&self) -> bool {
         match &self.0 {
-            gate::Limit::Local(local) => local.custom.is_some(),
+            request::Limit::Local(local) => local.custom.is_some(),
             #[cfg(feature = "redis")]
-            gate::Limit::Shared(shared) => shared.custom.is_some(),
+            request::Limit::Shared(shared) => shared.custom.is_some(),
         }
     }
 }
 
 fn keyed<K: 'static>(limiter: KeyedLimiter<K>, key: KeySource) -> Local {
-    let local = Local::new(Arc::clone(&limiter.engine), key);
+    let local = Local::new(Arc::clone(&limiter.inner), key);
     Local { tiers: Some(Arc::new(limiter)), ..local }
 }
 
@@ -127,8 +127,8 @@ pub(super) fn header(name: &str) -> KeySource {
 }
 
 impl<K> Tiers for KeyedLimiter<K> {
-    fn find(&self, name: &str) -> Option<&Arc<Engine>> {
-        self.tier(name).map(|tier| &tier.engine)
+    fn find(&self, name: &str) -> Option<&Arc<LimiterInner>> {
+        self.tier(name).map(|tier| &tier.inner)
     }
 }
 

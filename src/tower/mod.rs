@@ -45,4 +45,4 @@ pub use service::{RateLimit, ResponseFuture};
 #[cfg(feature = "redis")]
 pub use shared::SharedLimit;
 
-pub use crate::gate::Addressing;
+pub use crate::request::Addressing;

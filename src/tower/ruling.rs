@@ -11,10 +11,10 @@ use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Response, response};
 use super::fields::{Policy, Standing};
 use super::layer::{RefundIf, Settings};
 use super::refusal;
-use crate::account::Charge;
 use crate::algorithm::{Bucket, Op};
-use crate::gate::{self, Address, Decided, Gate, NoAddress, Permits};
-use crate::store::Outcome;
+use crate::budget::Outcome;
+use crate::limiter::Charge;
+use crate::request::{self, Address, Decided, LimitSet, NoAddress, Permits};
 use crate::{Ask, Denied};
 
 /// Everything here is boxed, so that a plain admission moves two words and allocates nothing.
@@ -96,7 +96,7 @@ impl Settings {
         headers: &HeaderMap,
         extensions: &Extensions,
         head: Option<&Parts>,
-    ) -> Result<Ruling, Arc<Gate>> {
+    ) -> Result<Ruling, Arc<LimitSet>> {
         let ruling = self.source.with_gate(
             head,
             #[inline(always)]
@@ -114,7 +114,7 @@ impl Settings {
         ruling.unwrap_or_else(|| Ok(Ruling::Answer(Box::new(refusal::no_resource(headers)))))
     }
 
-    pub(super) async fn rule_later(&self, gate: &Gate, head: &Parts) -> Ruling {
+    pub(super) async fn rule_later(&self, gate: &LimitSet, head: &Parts) -> Ruling {
         let incoming = Incoming::new(self, &head.headers, &head.extensions, Some(head));
         incoming.or_error(gate.acquire(&incoming, |decided| incoming.conclude(decided)).await)
     }
@@ -135,10 +135,10 @@ impl<'a> Incoming<'a> {
 
     /// A bucket that has room takes no more work than a check.
     #[inline(always)]
-    fn rule_on_one(&self, gate: &Gate, ask: Ask<'_>) -> Ruling {
-        let (account, watch) = (ask.account, &ask.account.engine.watch);
+    fn rule_on_one(&self, gate: &LimitSet, ask: Ask<'_>) -> Ruling {
+        let (budget, watch) = (ask.budget, &ask.budget.inner.reporting);
         if self.settings.refund_if.is_none()
-            && let Some(Outcome { verdict, .. }) = account.try_run::<Bucket>(Op::check(ask.cost))
+            && let Some(Outcome { verdict, .. }) = budget.try_run::<Bucket>(Op::check(ask.cost))
             && verdict.refusal.is_none()
         {
             watch.count(false);
@@ -147,7 +147,7 @@ impl<'a> Incoming<'a> {
             };
             let mut aftermath = Box::<Aftermath>::default();
             aftermath.standing =
-                Standing::new(fields, &watch.named(verdict), || Policy::of(account));
+                Standing::new(fields, &watch.named(verdict), || Policy::of(budget));
             return Ruling::Go(Some(aftermath));
         }
         gate.decide(&mut [ask], |decided| self.conclude(decided))
@@ -166,7 +166,7 @@ impl<'a> Incoming<'a> {
             Err(denied) => return self.refuse(*denied, &decided),
         };
         let Settings { fields, refund_if, .. } = self.settings;
-        let takes_permits = decided.asks.iter().any(|ask| ask.account.gives_permits());
+        let takes_permits = decided.asks.iter().any(|ask| ask.budget.gives_permits());
         if fields.is_none() && refund_if.is_none() && summary.shadowed.is_none() && !takes_permits {
             return Ruling::Go(None);
         }
@@ -180,10 +180,10 @@ impl<'a> Incoming<'a> {
             aftermath.standing = Standing::new(fields, &summary.tightest, policy);
         }
         if let Some(test) = refund_if {
-            let rates = decided.asks.iter().filter(|ask| !ask.account.gives_permits());
+            let rates = decided.asks.iter().filter(|ask| !ask.budget.gives_permits());
             aftermath.refund = Some(Refund {
                 test: Arc::clone(test),
-                local: rates.filter_map(|ask| Charge::new(ask.account, ask.receipt)).collect(),
+                local: rates.filter_map(|ask| Charge::new(ask.budget, ask.receipt)).collect(),
                 #[cfg(feature = "redis")]
                 shared: decided.shared.iter_mut().filter_map(|ask| ask.charge()).collect(),
             });
@@ -206,7 +206,7 @@ impl<'a> Incoming<'a> {
     }
 }
 
-impl gate::Request for Incoming<'_> {
+impl request::Request for Incoming<'_> {
     #[inline(always)]
     fn peer(&self) -> Option<Address> {
         if let Some((peer, head)) = self.settings.peer.as_ref().zip(self.head) {

@@ -13,7 +13,7 @@ use tower_service::Service;
 use super::ResponseBody;
 use super::layer::Settings;
 use super::ruling::{Aftermath, Ruling};
-use crate::gate::Gate;
+use crate::request::LimitSet;
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 #[derive(Clone)]
@@ -79,7 +79,7 @@ impl<S: Clone> RateLimit<S> {
     /// The inner service is made ready only afterwards, so that a held request reserves nothing in it.
     async fn hold<RequestBody, B>(
         mut self,
-        gate: Arc<Gate>,
+        gate: Arc<LimitSet>,
         request: Request<RequestBody>,
     ) -> Result<Response<ResponseBody<B>>, S::Error>
     where

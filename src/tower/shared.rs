@@ -5,8 +5,8 @@ use http::request::Parts;
 
 use super::Limit;
 use super::limit::header;
-use crate::gate::{self, KeySource, Quotas, Shared};
 use crate::redis::{SharedKey, SharedLimiter};
+use crate::request::{self, KeySource, Quotas, Shared};
 
 /// As [`Limit`], into which it converts, for a limiter that all servers share through Redis.
 ///
@@ -85,7 +85,7 @@ impl SharedLimit {
 
 impl From<SharedLimit> for Limit {
     fn from(limit: SharedLimit) -> Self {
-        Self(gate::Limit::Shared(limit.0))
+        Self(request::Limit::Shared(limit.0))
     }
 }
 

@@ -9,7 +9,7 @@ use std::ops::RangeBounds;
 use std::task::Waker;
 
 use crate::algorithm::Op;
-use crate::store::{Outcome, Store};
+use crate::budget::{Budgets, Outcome};
 use crate::sync::{AtomicU64, AtomicUsize, Mutex, Relaxed, lock};
 use crate::table::Fingerprint;
 use crate::time::{Nanos, saturate};
@@ -17,7 +17,7 @@ use crate::time::{Nanos, saturate};
 type ByKey = BTreeMap<Option<Fingerprint>, Line>;
 
 #[derive(Default)]
-pub(crate) struct Lines {
+pub(crate) struct WaitQueues {
     /// How many budgets have a line. Relaxed: the one ordering that matters, a new waiter against
     /// the release of a permit, goes through the budget's word, which the waiter always writes.
     pub(super) count: AtomicUsize,
@@ -123,7 +123,7 @@ impl Line {
     }
 }
 
-impl Lines {
+impl WaitQueues {
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.count.load(Relaxed) == 0
@@ -138,7 +138,7 @@ impl Lines {
     #[inline(always)]
     pub(crate) fn around<T>(
         &self,
-        store: &Store,
+        store: &Budgets,
         keys: impl RangeBounds<Option<Fingerprint>> + Clone,
         change: impl FnOnce() -> T,
     ) -> T {
@@ -155,7 +155,7 @@ impl Lines {
     /// As `around`, for a rare change that no waiter may sleep through. Nobody reserves meanwhile.
     pub(crate) fn held_around<T>(
         &self,
-        store: &Store,
+        store: &Budgets,
         keys: impl RangeBounds<Option<Fingerprint>> + Clone,
         change: impl FnOnce() -> T,
     ) -> T {
@@ -178,7 +178,7 @@ impl Lines {
 }
 
 #[cold]
-fn recall(by_key: &mut ByKey, store: &Store, keys: impl RangeBounds<Option<Fingerprint>>) {
+fn recall(by_key: &mut ByKey, store: &Budgets, keys: impl RangeBounds<Option<Fingerprint>>) {
     for (key, line) in by_key.range_mut(keys) {
         line.reserved.take_if(|reserved| store.run(*key, Op::Undo(reserved.receipt)).changed());
     }

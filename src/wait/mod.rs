@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-pub(crate) use line::Lines;
+pub(crate) use line::WaitQueues;
 use waiter::{Poll, Waiter};
 
-use crate::decision::{Denied, Verdict};
-use crate::layers::{self, Ask, Summary};
+use crate::algorithm::Verdict;
+use crate::limiter::Denied;
+use crate::limiter::{Ask, Summary, layers};
 use crate::sync::thread;
 use crate::time::nanos;
 
@@ -20,7 +21,7 @@ use crate::time::nanos;
 #[inline]
 fn without_waiting(asks: &mut [Ask<'_>], max_wait: Duration) -> Option<Summary> {
     let is_behind =
-        |ask: &Ask<'_>| ask.cost > 0 && ask.account.engine.lines.has_waiters(ask.account.key);
+        |ask: &Ask<'_>| ask.cost > 0 && ask.budget.inner.queues.has_waiters(ask.budget.key);
     if asks.iter().any(is_behind) { None } else { layers::decide(asks, nanos(max_wait)).ok() }
 }
 

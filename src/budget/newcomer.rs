@@ -1,13 +1,13 @@
 //! A key that is not tracked: deciding for it under its shard's lock, and starting to track it.
 
-use super::{Logs, Outcome, Sighting, Store, Version};
+use super::{Budgets, Logs, Outcome, Sighting, Version};
+use crate::algorithm::Verdict;
 use crate::algorithm::{Log, Op, Rule, Step, Unlimited, Word};
-use crate::decision::Verdict;
 use crate::table::{Entry, Fingerprint, Full, Weight};
 use crate::time::Nanos;
 use crate::{Reason, WhenFull};
 
-impl Store {
+impl Budgets {
     /// `None`, here and below, if the key has turned up or moved, and must be looked up again.
     pub(super) fn run_untracked(&self, key: Fingerprint, op: Op) -> Option<Outcome> {
         // So that an unlimited quota, which tracks nobody, takes no lock either.

@@ -23,7 +23,7 @@ use crate::table::{Cell, Fingerprint, Table};
 use crate::time::{HORIZON, Nanos};
 use crate::{ConfigError, WhenFull};
 
-pub(crate) struct Store {
+pub(crate) struct Budgets {
     /// A direct limiter's budget. In a keyed one, the budget that every new key starts from.
     word: CachePadded<AtomicU64>,
     pub(crate) meter: Meter,
@@ -48,7 +48,7 @@ pub(crate) struct Sizes {
     pub(crate) max_log_bytes: usize,
 }
 
-impl Store {
+impl Budgets {
     pub(crate) fn new(
         algorithm: &Algorithm,
         clock: Clock,

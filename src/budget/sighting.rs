@@ -4,8 +4,8 @@
 //! is later than its word, or a thread that was descheduled between the two would refuse falsely.
 
 use super::meter::{Meter, Version};
+use crate::algorithm::Verdict;
 use crate::algorithm::{Op, Packed, Receipt, Rule, Step};
-use crate::decision::Verdict;
 use crate::raw::cold;
 use crate::table::Cell;
 use crate::time::Nanos;

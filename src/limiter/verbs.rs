@@ -1,6 +1,6 @@
 //! The methods that `Limiter` and `KeyedLimiter` share. The keyed ones take the key first.
 
-/// Expands inside an `impl` whose type has an `engine`, and an `account` method that takes the key.
+/// Expands inside an `impl` whose type has an `inner`, and a `budget` method that takes the key.
 macro_rules! verbs {
     ($($key:ident: $key_type:ty)?) => {
         /// Admits and charges one request, or refuses it and charges nothing.
@@ -20,13 +20,13 @@ macro_rules! verbs {
         /// If the whole cost does not fit now.
         #[inline(always)]
         pub fn check_n(&self, $($key: $key_type,)? cost: u64) -> Result<$crate::Allowed, $crate::Denied> {
-            self.account($(&$key)?).check(cost)
+            self.budget($(&$key)?).check(cost)
         }
 
         /// The budget as it stands. Charges nothing.
         #[inline]
         pub fn peek(&self $(, $key: $key_type)?) -> $crate::Budget {
-            self.account($(&$key)?).peek()
+            self.budget($(&$key)?).peek()
         }
 
         /// Gives `cost` back, but never lifts the budget above its limit.
@@ -36,7 +36,7 @@ macro_rules! verbs {
         /// On a [`Concurrency`](crate::Concurrency) limit, which has only permits.
         #[track_caller]
         pub fn refund(&self, $($key: $key_type,)? cost: u64) {
-            self.account($(&$key)?).refund(cost);
+            self.budget($(&$key)?).refund(cost);
         }
 
         /// Takes a cost that is known only afterwards, whether it fits or not. What does not fit is
@@ -49,7 +49,7 @@ macro_rules! verbs {
         /// On a [`Concurrency`](crate::Concurrency) limit, which has only permits.
         #[track_caller]
         pub fn charge(&self, $($key: $key_type,)? cost: u64) -> bool {
-            self.account($(&$key)?).charge(cost)
+            self.budget($(&$key)?).charge(cost)
         }
 
         /// Forgets what was spent, debt included.
@@ -59,7 +59,7 @@ macro_rules! verbs {
         /// On a [`Concurrency`](crate::Concurrency) limit, which has only permits.
         #[track_caller]
         pub fn reset(&self $(, $key: $key_type)?) {
-            self.account($(&$key)?).reset();
+            self.budget($(&$key)?).reset();
         }
 
         /// Charges `cost` for the first moment at which it fits, and tells how far off that is.
@@ -74,7 +74,7 @@ macro_rules! verbs {
             cost: u64,
             max_wait: std::time::Duration,
         ) -> Result<$crate::Reservation, $crate::Denied> {
-            $crate::Reservation::new(self.account($(&$key)?), cost, max_wait)
+            $crate::Reservation::new(self.budget($(&$key)?), cost, max_wait)
         }
 
         /// Waits until `cost` fits, first come, first served. Dropping the future costs nothing.
@@ -106,7 +106,7 @@ macro_rules! verbs {
             cost: u64,
             max_wait: std::time::Duration,
         ) -> impl Future<Output = Result<$crate::Allowed, $crate::Denied>> {
-            $crate::acquire::on_tokio(self.account($(&$key)?), cost, max_wait)
+            $crate::limiter::acquire::on_tokio(self.budget($(&$key)?), cost, max_wait)
         }
 
         /// Blocks the thread until `cost` fits, first come, first served.
@@ -132,7 +132,7 @@ macro_rules! verbs {
             cost: u64,
             max_wait: std::time::Duration,
         ) -> Result<$crate::Allowed, $crate::Denied> {
-            $crate::acquire::on_thread(self.account($(&$key)?), cost, max_wait)
+            $crate::limiter::acquire::on_thread(self.budget($(&$key)?), cost, max_wait)
         }
 
         /// Takes `count` permits of a [`Concurrency`](crate::Concurrency) limit, with no lock.
@@ -142,7 +142,7 @@ macro_rules! verbs {
         /// If fewer are free.
         #[inline(always)]
         pub fn try_permit(&self, $($key: $key_type,)? count: u64) -> Result<$crate::Permit, $crate::Denied> {
-            $crate::Permit::try_new(self.account($(&$key)?), count)
+            $crate::Permit::try_new(self.budget($(&$key)?), count)
         }
 
         /// Waits for `count` permits, first come, first served.
@@ -178,18 +178,18 @@ macro_rules! verbs {
         /// This limit's part in [`check_all`](crate::check_all).
         #[inline(always)]
         pub fn ask(&self, $($key: $key_type,)? cost: u64) -> $crate::Ask<'_> {
-            $crate::Ask::new(self.account($(&$key)?), cost)
+            $crate::Ask::new(self.budget($(&$key)?), cost)
         }
 
         /// A handle for one thread, which takes up to `batch` tokens at a time and spends them with
         /// no atomic and no clock.
         pub fn lease(&self, $($key: $key_type,)? batch: u64) -> $crate::Lease {
-            $crate::Lease::new(self.account($(&$key)?), batch)
+            $crate::Lease::new(self.budget($(&$key)?), batch)
         }
 
         /// The quota in force. For a concurrency limit, its burst is the number of permits.
         pub fn quota(&self) -> $crate::Quota {
-            self.engine.quota()
+            self.inner.quota()
         }
 
         /// Changes the quota while checks go on, and keeps the algorithm.
@@ -214,13 +214,13 @@ macro_rules! verbs {
         /// If the setting is out of range, or would change to or from `SlidingLog` or
         /// `Concurrency`. Nothing has changed then.
         pub fn reconfigure(&self, setting: impl Into<$crate::Algorithm>) -> Result<(), $crate::ConfigError> {
-            self.engine.reconfigure(setting.into())
+            self.inner.reconfigure(setting.into())
         }
 
         /// Turns [shadow mode](crate::Builder::shadow) on or off. The accounts carry on, with
         /// at most one burst of debt.
         pub fn set_shadow(&self, shadow: bool) {
-            self.engine.set_shadow(shadow);
+            self.inner.set_shadow(shadow);
         }
     };
 }

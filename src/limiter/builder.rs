@@ -1,11 +1,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::engine::Engine;
+use crate::budget::{Budgets, Sizes};
 use crate::error::or_panic;
 use crate::key::Seeds;
-use crate::store::{Sizes, Store};
-use crate::watch::Watch;
+use crate::limiter::LimiterInner;
+use crate::limiter::Reporting;
 use crate::{Algorithm, Clock, ConfigError, KeyedLimiter, WhenFull};
 
 const DEFAULT_MAX_KEYS: usize = 1 << 20;
@@ -34,14 +34,14 @@ pub struct Builder<L> {
     shadow: bool,
     counted: bool,
     pub(crate) seeds: Seeds,
-    wrap: fn(Arc<Engine>) -> L,
+    wrap: fn(Arc<LimiterInner>) -> L,
 }
 
 impl<L> Builder<L> {
     pub(crate) fn new(
         algorithm: Algorithm,
         wide_keys: Option<bool>,
-        wrap: fn(Arc<Engine>) -> L,
+        wrap: fn(Arc<LimiterInner>) -> L,
     ) -> Self {
         let sizes = Sizes {
             wide_keys,
@@ -127,9 +127,9 @@ impl<L> Builder<L> {
                 "metrics need the limit's name; for example `.name(\"per_user\")`",
             ));
         }
-        let store = Store::new(&self.algorithm, self.clock.unwrap_or_default(), self.sizes)?;
-        let watch = Watch::new(self.name, self.shadow, self.counted);
-        Ok((self.wrap)(Engine::new(self.algorithm, store, watch, self.seeds)))
+        let budgets = Budgets::new(&self.algorithm, self.clock.unwrap_or_default(), self.sizes)?;
+        let reporting = Reporting::new(self.name, self.shadow, self.counted);
+        Ok((self.wrap)(LimiterInner::new(self.algorithm, budgets, reporting, self.seeds)))
     }
 }
 

@@ -3,11 +3,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::Admitted;
-use crate::account::Account;
 use crate::algorithm::{InFlight, Op, Receipt};
-use crate::decision::{Allowed, Denied};
-use crate::engine::Engine;
-use crate::store::Outcome;
+use crate::budget::Outcome;
+use crate::limiter::BudgetRef;
+use crate::limiter::LimiterInner;
+use crate::limiter::{Allowed, Denied};
 use crate::sync::MODEL;
 use crate::table::Fingerprint;
 
@@ -23,22 +23,22 @@ pub struct Permit {
 
 impl Permit {
     #[inline(always)]
-    pub(crate) fn try_new(account: Account<'_>, cost: u64) -> Result<Self, Denied> {
-        match account.try_run::<InFlight>(Op::check(cost)) {
-            Some(outcome) => Self::from_outcome(account, outcome),
-            None => Self::try_slowly(account.aside(), cost),
+    pub(crate) fn try_new(budget: BudgetRef<'_>, cost: u64) -> Result<Self, Denied> {
+        match budget.try_run::<InFlight>(Op::check(cost)) {
+            Some(outcome) => Self::from_outcome(budget, outcome),
+            None => Self::try_slowly(budget.aside(), cost),
         }
     }
 
     #[inline(never)]
-    fn try_slowly(account: Account<'_>, cost: u64) -> Result<Self, Denied> {
-        Self::from_outcome(account, account.run_soon(Op::check(cost)))
+    fn try_slowly(budget: BudgetRef<'_>, cost: u64) -> Result<Self, Denied> {
+        Self::from_outcome(budget, budget.run_soon(Op::check(cost)))
     }
 
     #[inline(always)]
-    fn from_outcome(account: Account<'_>, outcome: Outcome) -> Result<Self, Denied> {
-        let allowed = account.engine.watch.answer(outcome.verdict)?;
-        Ok(Self { allowed, _held: Held::new(account, outcome.receipt) })
+    fn from_outcome(budget: BudgetRef<'_>, outcome: Outcome) -> Result<Self, Denied> {
+        let allowed = budget.inner.reporting.answer(outcome.verdict)?;
+        Ok(Self { allowed, _held: Held::new(budget, outcome.receipt) })
     }
 
     pub(crate) fn from_admitted(admitted: Admitted<1>) -> Self {
@@ -61,7 +61,7 @@ impl fmt::Debug for Permit {
 /// Permits that go back on drop.
 pub(crate) struct Held {
     /// `None` only during the drop.
-    engine: Option<Arc<Engine>>,
+    inner: Option<Arc<LimiterInner>>,
     key: Option<Fingerprint>,
     count: u64,
 }
@@ -70,35 +70,35 @@ thread_local! {
     /// The reference that this thread's last permit had, for its next. Counting one up and down
     /// costs as much as the permit itself. Only for a limiter with no keys, which is about a
     /// kilobyte to keep alive.
-    static SPARE: Cell<Option<Arc<Engine>>> = const { Cell::new(None) };
+    static SPARE: Cell<Option<Arc<LimiterInner>>> = const { Cell::new(None) };
 }
 
 impl Held {
     /// `None` unless the receipt is for permits.
     #[inline(always)]
-    pub(crate) fn new(account: Account<'_>, receipt: Receipt) -> Option<Self> {
-        if !account.gives_permits() || !receipt.changed() {
+    pub(crate) fn new(budget: BudgetRef<'_>, receipt: Receipt) -> Option<Self> {
+        if !budget.gives_permits() || !receipt.changed() {
             return None;
         }
         let spare =
-            if account.key.is_none() { SPARE.try_with(Cell::take).ok().flatten() } else { None };
-        let engine = match spare {
-            Some(spare) if Arc::ptr_eq(&spare, account.engine) => spare,
-            _ => Arc::clone(account.engine),
+            if budget.key.is_none() { SPARE.try_with(Cell::take).ok().flatten() } else { None };
+        let inner = match spare {
+            Some(spare) if Arc::ptr_eq(&spare, budget.inner) => spare,
+            _ => Arc::clone(budget.inner),
         };
-        Some(Self { engine: Some(engine), key: account.key, count: receipt.cost })
+        Some(Self { inner: Some(inner), key: budget.key, count: receipt.cost })
     }
 }
 
 impl Drop for Held {
     #[inline]
     fn drop(&mut self) {
-        let Some(engine) = self.engine.take() else { return };
+        let Some(inner) = self.inner.take() else { return };
         if self.key.is_some() || MODEL {
-            return Account { engine: &engine, key: self.key }.release(self.count);
+            return BudgetRef { inner: &inner, key: self.key }.release(self.count);
         }
-        Account { engine: &engine, key: None }.release(self.count);
+        BudgetRef { inner: &inner, key: None }.release(self.count);
         // If the thread is ending, the reference is simply dropped.
-        let _ = SPARE.try_with(|spare| spare.set(Some(engine)));
+        let _ = SPARE.try_with(|spare| spare.set(Some(inner)));
     }
 }

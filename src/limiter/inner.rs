@@ -3,18 +3,18 @@
 use std::sync::{Arc, Weak};
 
 use crate::algorithm::{Algorithm, Family, Params};
+use crate::budget::Budgets;
 use crate::key::Seeds;
-use crate::store::Store;
+use crate::limiter::Reporting;
 use crate::sync::{Mutex, lock};
 use crate::table::Fingerprint;
-use crate::wait::Lines;
-use crate::watch::Watch;
+use crate::wait::WaitQueues;
 use crate::{ConfigError, Quota};
 
-pub(crate) struct Engine {
-    pub(crate) store: Store,
-    pub(crate) watch: Watch,
-    pub(crate) lines: Lines,
+pub(crate) struct LimiterInner {
+    pub(crate) budgets: Budgets,
+    pub(crate) reporting: Reporting,
+    pub(crate) queues: WaitQueues,
     pub(crate) seeds: Seeds,
     pub(crate) family: Family,
     algorithm: Mutex<Algorithm>,
@@ -22,34 +22,39 @@ pub(crate) struct Engine {
     group: Arc<Mutex<Vec<Weak<Self>>>>,
 }
 
-impl Engine {
-    pub(crate) fn new(algorithm: Algorithm, store: Store, watch: Watch, seeds: Seeds) -> Arc<Self> {
-        Self::join(Arc::default(), algorithm, store, watch, seeds)
+impl LimiterInner {
+    pub(crate) fn new(
+        algorithm: Algorithm,
+        budgets: Budgets,
+        reporting: Reporting,
+        seeds: Seeds,
+    ) -> Arc<Self> {
+        Self::join(Arc::default(), algorithm, budgets, reporting, seeds)
     }
 
     fn join(
         group: Arc<Mutex<Vec<Weak<Self>>>>,
         algorithm: Algorithm,
-        store: Store,
-        watch: Watch,
+        budgets: Budgets,
+        reporting: Reporting,
         seeds: Seeds,
     ) -> Arc<Self> {
         let (family, algorithm) = (algorithm.family(), Mutex::new(algorithm));
-        let engine = Arc::new(Self {
-            store,
-            watch,
-            lines: Lines::default(),
+        let inner = Arc::new(Self {
+            budgets,
+            reporting,
+            queues: WaitQueues::default(),
             seeds,
             family,
             algorithm,
             group,
         });
-        let mut members = lock(&engine.group);
+        let mut members = lock(&inner.group);
         // A dead reference still holds the memory of the tier that it was for.
         members.retain(|member| member.strong_count() > 0);
-        members.push(Arc::downgrade(&engine));
+        members.push(Arc::downgrade(&inner));
         drop(members);
-        engine
+        inner
     }
 
     pub(crate) fn new_tier(&self, setting: Algorithm) -> Result<Arc<Self>, ConfigError> {
@@ -59,12 +64,12 @@ impl Engine {
             ));
         }
         let algorithm = setting.replacing(&self.algorithm())?;
-        let store = self.store.tier(&algorithm)?;
+        let budgets = self.budgets.tier(&algorithm)?;
         Ok(Self::join(
             Arc::clone(&self.group),
             algorithm,
-            store,
-            self.watch.twin(),
+            budgets,
+            self.reporting.twin(),
             self.seeds.clone(),
         ))
     }
@@ -94,7 +99,8 @@ impl Engine {
     }
 
     fn change_rule(&self, params: Params) {
-        self.store.change_rule(params, |publish| self.lines.held_around(&self.store, .., publish));
+        self.budgets
+            .change_rule(params, |publish| self.queues.held_around(&self.budgets, .., publish));
     }
 
     pub(crate) fn set_override(
@@ -104,30 +110,30 @@ impl Engine {
     ) -> Result<(), ConfigError> {
         let group = lock(&self.group);
         let (_, params) = self.resolve(setting)?;
-        Self::move_key(&group, key, |tiers| self.store.set_override(tiers, key, params));
+        Self::move_key(&group, key, |tiers| self.budgets.set_override(tiers, key, params));
         Ok(())
     }
 
     pub(crate) fn remove_override(&self, key: Fingerprint) -> bool {
-        Self::move_key(&lock(&self.group), key, |tiers| self.store.remove_override(tiers, key))
+        Self::move_key(&lock(&self.group), key, |tiers| self.budgets.remove_override(tiers, key))
     }
 
     /// Runs `change` on the stores of the whole group, and has the key's waiters reserve afresh.
     fn move_key<T>(
         group: &[Weak<Self>],
         key: Fingerprint,
-        change: impl FnOnce(&[&Store]) -> T,
+        change: impl FnOnce(&[&Budgets]) -> T,
     ) -> T {
         fn around<T>(
-            members: &[Arc<Engine>],
+            members: &[Arc<LimiterInner>],
             key: Option<Fingerprint>,
             change: impl FnOnce() -> T,
         ) -> T {
             let [first, rest @ ..] = members else { return change() };
-            first.lines.held_around(&first.store, key..=key, || around(rest, key, change))
+            first.queues.held_around(&first.budgets, key..=key, || around(rest, key, change))
         }
         let members: Vec<_> = group.iter().filter_map(Weak::upgrade).collect();
-        let stores: Vec<_> = members.iter().map(|member| &member.store).collect();
+        let stores: Vec<_> = members.iter().map(|member| &member.budgets).collect();
         around(&members, Some(key), || change(&stores))
     }
 
@@ -135,13 +141,13 @@ impl Engine {
         for member in lock(&self.group).iter().filter_map(Weak::upgrade) {
             // Nobody was made to wait, so reservations may have run far ahead. Like any change of
             // rule, this leaves at most one burst of that debt.
-            if member.watch.is_shadow()
+            if member.reporting.is_shadow()
                 && !shadow
                 && let Ok(params) = member.algorithm().params()
             {
                 member.change_rule(params);
             }
-            member.watch.set_shadow(shadow);
+            member.reporting.set_shadow(shadow);
         }
     }
 

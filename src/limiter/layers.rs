@@ -8,11 +8,12 @@
 use std::time::Duration;
 use std::{array, fmt};
 
-use crate::account::Account;
+use crate::algorithm::Verdict;
 use crate::algorithm::{Bucket, Op, Receipt};
-use crate::decision::{Allowed, Denied, Verdict};
-use crate::permit::Held;
-use crate::store::{Outcome, Reading, Sighting};
+use crate::budget::{Outcome, Reading, Sighting};
+use crate::limiter::BudgetRef;
+use crate::limiter::Held;
+use crate::limiter::{Allowed, Denied};
 use crate::time::Nanos;
 use crate::wait;
 
@@ -20,7 +21,7 @@ use crate::wait;
 /// [`Limiter::ask`](crate::Limiter::ask) makes it.
 #[must_use = "an `Ask` does nothing until it is given to `check_all`"]
 pub struct Ask<'a> {
-    pub(crate) account: Account<'a>,
+    pub(crate) budget: BudgetRef<'a>,
     pub(crate) cost: u64,
     /// The longest that this limit may hold the request, if less than the caller allows for all.
     pub(crate) max_wait: Nanos,
@@ -31,19 +32,19 @@ pub struct Ask<'a> {
 
 impl<'a> Ask<'a> {
     #[inline(always)]
-    pub(crate) fn new(account: Account<'a>, cost: u64) -> Self {
-        Self { account, cost, max_wait: Nanos::MAX, receipt: Receipt::default(), refused: false }
+    pub(crate) fn new(budget: BudgetRef<'a>, cost: u64) -> Self {
+        Self { budget, cost, max_wait: Nanos::MAX, receipt: Receipt::default(), refused: false }
     }
 
     #[inline(always)]
     pub(crate) fn is_shadow(&self) -> bool {
-        self.account.engine.watch.is_shadow()
+        self.budget.inner.reporting.is_shadow()
     }
 
     /// The permits that were taken for this ask. Call it once.
     #[inline(always)]
     pub(crate) fn held(&self) -> Option<Held> {
-        Held::new(self.account, self.receipt)
+        Held::new(self.budget, self.receipt)
     }
 
     /// Notes the limit's decision, and returns its verdict under its name.
@@ -53,13 +54,13 @@ impl<'a> Ask<'a> {
         if outcome.changed() {
             self.receipt = outcome.receipt;
         }
-        self.account.engine.watch.named(outcome.verdict)
+        self.budget.inner.reporting.named(outcome.verdict)
     }
 }
 
 impl fmt::Debug for Ask<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.account.engine.watch.name;
+        let name = self.budget.inner.reporting.name;
         f.debug_struct("Ask").field("name", &name).field("cost", &self.cost).finish_non_exhaustive()
     }
 }
@@ -120,7 +121,7 @@ impl<const N: usize> fmt::Debug for Admitted<N> {
 #[inline(always)]
 pub fn check_all<const N: usize>(mut asks: [Ask<'_>; N]) -> Result<Admitted<N>, Denied> {
     if let Some(summary) = admit_quickly(&mut asks) {
-        asks.iter().for_each(|ask| ask.account.engine.watch.count(false));
+        asks.iter().for_each(|ask| ask.budget.inner.reporting.count(false));
         return Ok(Admitted { summary, held: None });
     }
     // A copy, so that the quick path can keep `asks` in registers.
@@ -230,21 +231,21 @@ macro_rules! unrolled {
 /// If a race stops it halfway, the asks hold receipts for what it charged.
 #[inline(always)]
 fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
-    let clock = &asks.first().filter(|_| asks.len() <= QUICK)?.account.engine.store.meter.clock;
+    let clock = &asks.first().filter(|_| asks.len() <= QUICK)?.budget.inner.budgets.meter.clock;
     let mut seen: [Option<Sighting<'_>>; QUICK] = [None; QUICK];
     unrolled!(nth in asks {
-        let (ask, store) = (&asks[nth], &asks[nth].account.engine.store);
+        let (ask, store) = (&asks[nth], &asks[nth].budget.inner.budgets);
         if ask.is_shadow() || (nth > 0 && !store.meter.clock.is_same(clock)) {
             return None;
         }
-        seen[nth] = Some(store.sight::<Bucket>(ask.account.key)?);
+        seen[nth] = Some(store.sight::<Bucket>(ask.budget.key)?);
     });
     let reading = clock.now();
     let mut nows = [0; QUICK];
     unrolled!(nth in asks {
         nows[nth] = seen[nth]?.meter.since_origin(reading);
         // The first to be charged needs no look, since its refusal would leave nothing to undo.
-        if nth > 0 || asks[0].account.key.is_none() {
+        if nth > 0 || asks[0].budget.key.is_none() {
             seen[nth]?.fits::<Bucket>(asks[nth].cost, nows[nth]).then_some(())?;
         }
     });
@@ -259,8 +260,8 @@ fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
             summary.add(asks[$nth].record(&outcome), false);
         }};
     }
-    unrolled!(nth in asks { if asks[nth].account.key.is_some() { charge!(nth) } });
-    unrolled!(nth in asks { if asks[nth].account.key.is_none() { charge!(nth) } });
+    unrolled!(nth in asks { if asks[nth].budget.key.is_some() { charge!(nth) } });
+    unrolled!(nth in asks { if asks[nth].budget.key.is_none() { charge!(nth) } });
     Some(summary)
 }
 
@@ -268,7 +269,7 @@ fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
 pub(crate) fn look(asks: &mut [Ask<'_>]) -> Option<Verdict> {
     let mut refusal = None;
     for ask in asks.iter_mut().filter(|ask| !ask.is_shadow() && !ask.receipt.changed()) {
-        let outcome = ask.account.run_soon(Op::look(ask.cost));
+        let outcome = ask.budget.run_soon(Op::look(ask.cost));
         if outcome.verdict.refusal.is_some() {
             refusal = Some(longer(refusal, ask.record(&outcome)));
         }
@@ -282,14 +283,14 @@ fn decide_slowly(asks: &mut [Ask<'_>], shadow_wait: Nanos) -> Result<Summary, Ve
     let mut refusal = look(asks);
     let mut summary = Summary::EMPTY;
     for keyed in [true, false] {
-        for ask in asks.iter_mut().filter(|ask| ask.account.key.is_some() == keyed) {
+        for ask in asks.iter_mut().filter(|ask| ask.budget.key.is_some() == keyed) {
             if refusal.is_some() {
                 break;
             }
             let is_shadow = ask.is_shadow();
             let max_wait = if is_shadow { shadow_wait.min(ask.max_wait) } else { 0 };
             let cost = if ask.receipt.changed() { 0 } else { ask.cost };
-            let verdict = ask.record(&ask.account.run_soon(Op::Take { cost, max_wait }));
+            let verdict = ask.record(&ask.budget.run_soon(Op::Take { cost, max_wait }));
             summary.add(verdict, is_shadow);
             refusal = Some(verdict).filter(|_| ask.refused && !is_shadow);
         }
@@ -304,7 +305,7 @@ fn decide_slowly(asks: &mut [Ask<'_>], shadow_wait: Nanos) -> Result<Summary, Ve
 #[inline(always)]
 pub(crate) fn take_back(asks: &mut [Ask<'_>]) {
     for ask in asks.iter_mut().rev() {
-        ask.account.take_back(std::mem::take(&mut ask.receipt));
+        ask.budget.take_back(std::mem::take(&mut ask.receipt));
     }
 }
 
@@ -315,7 +316,7 @@ pub(crate) fn report(
     decided: Result<Summary, Verdict>,
 ) -> Result<Summary, Denied> {
     for ask in asks.iter().filter(|ask| ask.refused || decided.is_ok()) {
-        ask.account.engine.watch.count(ask.refused);
+        ask.budget.inner.reporting.count(ask.refused);
     }
     decided.map_err(Denied)
 }

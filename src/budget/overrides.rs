@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::Store;
+use super::Budgets;
 use super::meter::Meter;
 use crate::algorithm::{AnyRule, Log, LogRule, Params, Rule, Tokens, round_up, tokens};
 use crate::raw::Arena;
@@ -103,7 +103,7 @@ impl Tenants for Overrides {
     }
 }
 
-impl Store {
+impl Budgets {
     /// Gives `key` a rule of its own, with the most that it has spent in any of `tiers`. Those are
     /// all the stores that share overrides with this one, and this one too.
     pub(crate) fn set_override(&self, tiers: &[&Self], key: Fingerprint, params: Params) {

@@ -1,9 +1,9 @@
 //! Many keys in one call, so that their cache misses overlap and they share a clock reading.
 
-use crate::account::Account;
 use crate::algorithm::{Bucket, Op};
+use crate::budget::{Reading, Sighting};
+use crate::limiter::BudgetRef;
 use crate::raw::cold;
-use crate::store::{Reading, Sighting};
 use crate::table::Fingerprint;
 use crate::{AsKey, KeyedLimiter};
 
@@ -39,14 +39,14 @@ impl<K> KeyedLimiter<K> {
         let mut requests = requests.into_iter();
         let (len, room) = (requests.len(), admitted.len());
         assert!(len <= room, "expected room for {len} results, found {room}");
-        let (engine, store) = (&self.engine, &self.engine.store);
+        let (inner, store) = (&self.inner, &self.inner.budgets);
         let key_of = |hash, rest| Fingerprint { hash, rest: Q::WIDE.then_some(rest) };
         let mut count = 0;
         for admitted in admitted[..len].chunks_mut(CHUNK) {
             let mut chunk = [(0, 0, 0); CHUNK];
             let chunk = &mut chunk[..admitted.len()];
             for (place, (key, cost)) in chunk.iter_mut().zip(&mut requests) {
-                let key = key.fingerprint(&engine.seeds);
+                let key = key.fingerprint(&inner.seeds);
                 store.table.prefetch(key);
                 *place = (key.hash, key.rest.unwrap_or(0), cost);
             }
@@ -70,10 +70,10 @@ impl<K> KeyedLimiter<K> {
                     && let Some(outcome) =
                         sighting.run_under::<Bucket>(rule, Op::check(cost), now, Reading::Quick)
                 {
-                    engine.watch.answer(outcome.verdict).is_ok()
+                    inner.reporting.answer(outcome.verdict).is_ok()
                 } else {
                     cold();
-                    Account { engine, key: Some(key) }.check_out_of_line(cost).is_ok()
+                    BudgetRef { inner, key: Some(key) }.check_out_of_line(cost).is_ok()
                 };
                 count += usize::from(*admitted);
             }

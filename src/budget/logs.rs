@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Meter, Outcome, Reading};
+use crate::algorithm::{Figures, Verdict};
 use crate::algorithm::{Log, LogRule, Op, Step};
-use crate::decision::{Figures, Verdict};
 use crate::raw::Arena;
 use crate::sync::{AtomicUsize, Mutex, MutexGuard, Relaxed, lock};
 use crate::table::Cell;

@@ -1,9 +1,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::account::{Account, Charge};
 use crate::algorithm::Op;
-use crate::decision::{Allowed, Denied};
+use crate::limiter::{Allowed, Denied};
+use crate::limiter::{BudgetRef, Charge};
 use crate::time::nanos;
 
 /// A place in the future, already paid for. Wait for [`delay`](Self::delay), then go.
@@ -30,13 +30,17 @@ pub struct Reservation {
 
 impl Reservation {
     #[inline]
-    pub(crate) fn new(account: Account<'_>, cost: u64, max_wait: Duration) -> Result<Self, Denied> {
+    pub(crate) fn new(
+        budget: BudgetRef<'_>,
+        cost: u64,
+        max_wait: Duration,
+    ) -> Result<Self, Denied> {
         let op = Op::Take { cost, max_wait: nanos(max_wait) };
-        let outcome = account.run_on_rate(op);
-        let watch = &account.engine.watch;
+        let outcome = budget.run_on_rate(op);
+        let watch = &budget.inner.reporting;
         let allowed = watch.answer(outcome.verdict)?;
         let delay = if watch.is_shadow() { 0 } else { outcome.receipt.due - outcome.now };
-        let charge = if delay > 0 { Charge::new(account, outcome.receipt) } else { None };
+        let charge = if delay > 0 { Charge::new(budget, outcome.receipt) } else { None };
         Ok(Self { allowed, delay: Duration::from_nanos(delay), charge })
     }
 
@@ -55,8 +59,7 @@ impl Reservation {
     /// outstanding a refund would let too many through.
     pub fn cancel(self) -> bool {
         self.charge.is_some_and(|charge| {
-            charge.account().now() < charge.receipt.due
-                && charge.account().take_back(charge.receipt)
+            charge.budget().now() < charge.receipt.due && charge.budget().take_back(charge.receipt)
         })
     }
 }

@@ -25,8 +25,8 @@ pub(crate) use local::{Local, Tiers};
 pub(crate) use shared::{Quotas, Shared};
 
 use crate::Denied;
-use crate::layers::{self, Ask, Summary};
-use crate::permit::Held;
+use crate::limiter::Held;
+use crate::limiter::{Ask, Summary, layers};
 use crate::time::Nanos;
 
 /// The most limits on one resource, so that their asks fit on the stack.
@@ -60,7 +60,7 @@ pub(crate) enum Limit {
 }
 
 #[derive(Default)]
-pub(crate) struct Gate {
+pub(crate) struct LimitSet {
     local: Vec<Local>,
     #[cfg(feature = "redis")]
     shared: Vec<Shared>,
@@ -89,7 +89,7 @@ impl<'a, 'b> Decided<'a, 'b> {
     }
 }
 
-impl Gate {
+impl LimitSet {
     #[track_caller]
     pub(crate) fn new(limits: Vec<Limit>, addressing: Arc<Addressing>) -> Self {
         let count = limits.len();
@@ -221,7 +221,7 @@ impl Permits {
     /// Call it once, for a request that was admitted.
     #[inline(always)]
     pub(crate) fn take_from(&mut self, asks: &[Ask<'_>]) {
-        for ask in asks.iter().filter(|ask| ask.account.gives_permits()) {
+        for ask in asks.iter().filter(|ask| ask.budget.gives_permits()) {
             match self.first {
                 None => self.first = ask.held(),
                 Some(_) => self.more.extend(ask.held()),

@@ -1,11 +1,11 @@
 //! Tells the table what its keys weigh.
 
-use super::Store;
+use super::Budgets;
 use crate::algorithm::{AnyRule, Log, LogRule, Rule, Word};
 use crate::table::{Cell, Tenants, Weight};
 use crate::time::Nanos;
 
-impl Tenants for Store {
+impl Tenants for Budgets {
     #[inline]
     fn weigh(&self, cell: Cell<'_>, now: Nanos) -> Weight {
         let weight = match &self.shared.logs {

@@ -1,9 +1,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::account::Account;
-use crate::engine::Engine;
-use crate::verbs::verbs;
+use crate::limiter::BudgetRef;
+use crate::limiter::LimiterInner;
+use crate::limiter::verbs;
 use crate::{Algorithm, Builder};
 
 /// One budget, shared by every clone and thread.
@@ -19,7 +19,7 @@ use crate::{Algorithm, Builder};
 /// ```
 #[derive(Clone)]
 pub struct Limiter {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) inner: Arc<LimiterInner>,
 }
 
 impl Limiter {
@@ -35,14 +35,14 @@ impl Limiter {
 
     /// Starts a limiter that has a clock, a name or other settings of its own.
     pub fn builder(algorithm: impl Into<Algorithm>) -> Builder<Self> {
-        Builder::new(algorithm.into(), None, |engine| Self { engine })
+        Builder::new(algorithm.into(), None, |inner| Self { inner })
     }
 
     verbs!();
 
     #[inline(always)]
-    fn account(&self) -> Account<'_> {
-        Account { engine: &self.engine, key: None }
+    fn budget(&self) -> BudgetRef<'_> {
+        BudgetRef { inner: &self.inner, key: None }
     }
 }
 

@@ -2,11 +2,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crate::account::Account;
-use crate::engine::Engine;
+use crate::limiter::BudgetRef;
+use crate::limiter::LimiterInner;
+use crate::limiter::verbs;
 use crate::raw::Arena;
 use crate::sync::{Mutex, lock};
-use crate::verbs::verbs;
 use crate::{Algorithm, AsKey, Builder, ConfigError};
 
 /// Tiers are looked up one by one, and each has a table of its own.
@@ -29,7 +29,7 @@ pub(crate) const MAX_TIERS: usize = 64;
 /// assert_eq!(logins.len(), 2);
 /// ```
 pub struct KeyedLimiter<K> {
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) inner: Arc<LimiterInner>,
     tiers: Arc<Tiers<K>>,
     key: PhantomData<fn(K)>,
 }
@@ -83,12 +83,12 @@ impl<K> KeyedLimiter<K> {
         key: impl AsKey<K>,
         setting: impl Into<Algorithm>,
     ) -> Result<(), ConfigError> {
-        self.engine.set_override(key.fingerprint(&self.engine.seeds), setting.into())
+        self.inner.set_override(key.fingerprint(&self.inner.seeds), setting.into())
     }
 
     /// Returns a key to this limiter's quota, with what it has spent. Tells if it had an override.
     pub fn remove_override(&self, key: impl AsKey<K>) -> bool {
-        self.engine.remove_override(key.fingerprint(&self.engine.seeds))
+        self.inner.remove_override(key.fingerprint(&self.inner.seeds))
     }
 
     /// Adds a named tier, such as a plan, or changes its quota live.
@@ -119,7 +119,7 @@ impl<K> KeyedLimiter<K> {
                 "expected at most {MAX_TIERS} tiers, found one more"
             )));
         }
-        let tier = Self::around(self.engine.new_tier(setting.into())?);
+        let tier = Self::around(self.inner.new_tier(setting.into())?);
         self.tiers.named.push(Arc::new((name.into(), tier)));
         Ok(())
     }
@@ -134,7 +134,7 @@ impl<K> KeyedLimiter<K> {
 
     /// How many keys are tracked, with those that have refilled and not yet lost their slot.
     pub fn len(&self) -> usize {
-        self.engine.store.table.len()
+        self.inner.budgets.table.len()
     }
 
     /// Whether no key is tracked.
@@ -144,30 +144,31 @@ impl<K> KeyedLimiter<K> {
 
     /// The heap that the limiter holds, with its tiers and overrides.
     pub fn bytes(&self) -> usize {
-        let own = |member: &Arc<Engine>| size_of::<Engine>() + member.store.table.bytes();
-        self.engine.members().iter().map(own).sum::<usize>() + self.engine.store.shared_bytes()
+        let own =
+            |member: &Arc<LimiterInner>| size_of::<LimiterInner>() + member.budgets.table.bytes();
+        self.inner.members().iter().map(own).sum::<usize>() + self.inner.budgets.shared_bytes()
     }
 
     /// How many keys were forgotten before they had refilled, because the table was full. If this
     /// grows, `max_keys` is too small for the traffic.
     pub fn forced_evictions(&self) -> u64 {
-        self.engine.store.table.forced_evictions()
+        self.inner.budgets.table.forced_evictions()
     }
 
-    fn around(engine: Arc<Engine>) -> Self {
+    fn around(inner: Arc<LimiterInner>) -> Self {
         let tiers = Arc::new(Tiers { named: Arena::new(), adding: Mutex::new(()) });
-        Self { engine, tiers, key: PhantomData }
+        Self { inner, tiers, key: PhantomData }
     }
 
     #[inline(always)]
-    fn account(&self, key: &impl AsKey<K>) -> Account<'_> {
-        Account { engine: &self.engine, key: Some(key.fingerprint(&self.engine.seeds)) }
+    fn budget(&self, key: &impl AsKey<K>) -> BudgetRef<'_> {
+        BudgetRef { inner: &self.inner, key: Some(key.fingerprint(&self.inner.seeds)) }
     }
 }
 
 impl<K> Clone for KeyedLimiter<K> {
     fn clone(&self) -> Self {
-        Self { engine: Arc::clone(&self.engine), tiers: Arc::clone(&self.tiers), key: PhantomData }
+        Self { inner: Arc::clone(&self.inner), tiers: Arc::clone(&self.tiers), key: PhantomData }
     }
 }
 

@@ -1,12 +1,13 @@
 //! What surrounds a decision without changing the accounts: a name, shadow mode and metrics.
 
-use crate::decision::{Allowed, Denied, Verdict};
+use crate::algorithm::Verdict;
+use crate::limiter::{Allowed, Denied};
 use crate::sync::{AtomicU8, Relaxed};
 
 const SHADOW: u8 = 1;
 const COUNTED: u8 = 2;
 
-pub(crate) struct Watch {
+pub(crate) struct Reporting {
     pub(crate) name: &'static str,
     /// One byte, so that a limiter with neither tests once. Relaxed: it publishes nothing else.
     flags: AtomicU8,
@@ -16,9 +17,9 @@ pub(crate) struct Watch {
 }
 
 /// A counter cannot be left half changed, and a feature must not take this away from a limiter.
-impl std::panic::RefUnwindSafe for Watch {}
+impl std::panic::RefUnwindSafe for Reporting {}
 
-impl Watch {
+impl Reporting {
     pub(crate) fn new(name: &'static str, shadow: bool, counted: bool) -> Self {
         Self {
             name,

@@ -1,10 +1,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::account::Account;
 use crate::algorithm::Op;
-use crate::decision::Denied;
-use crate::engine::Engine;
+use crate::limiter::BudgetRef;
+use crate::limiter::Denied;
+use crate::limiter::LimiterInner;
 use crate::table::Fingerprint;
 use crate::time::Nanos;
 
@@ -30,19 +30,13 @@ pub struct Lease {
     balance: u64,
     batch: u64,
     taken_at: Nanos,
-    engine: Arc<Engine>,
+    inner: Arc<LimiterInner>,
     key: Option<Fingerprint>,
 }
 
 impl Lease {
-    pub(crate) fn new(account: Account<'_>, batch: u64) -> Self {
-        Self {
-            balance: 0,
-            batch,
-            taken_at: 0,
-            engine: Arc::clone(account.engine),
-            key: account.key,
-        }
+    pub(crate) fn new(budget: BudgetRef<'_>, batch: u64) -> Self {
+        Self { balance: 0, batch, taken_at: 0, inner: Arc::clone(budget.inner), key: budget.key }
     }
 
     /// Admits one request.
@@ -74,23 +68,23 @@ impl Lease {
     fn top_up(&mut self, cost: u64) -> Result<(), Denied> {
         let least = cost - self.balance;
         let op = Op::TakeUpTo { least, most: self.batch };
-        let outcome = self.account().run_on_rate(op);
-        if self.engine.watch.answer(outcome.verdict)?.would_deny().is_none() {
+        let outcome = self.budget().run_on_rate(op);
+        if self.inner.reporting.answer(outcome.verdict)?.would_deny().is_none() {
             self.balance = outcome.receipt.cost.saturating_sub(least);
             self.taken_at = outcome.now;
         }
         Ok(())
     }
 
-    fn account(&self) -> Account<'_> {
-        Account { engine: &self.engine, key: self.key }
+    fn budget(&self) -> BudgetRef<'_> {
+        BudgetRef { inner: &self.inner, key: self.key }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         if self.balance > 0 {
-            self.account().credit(Op::Refund { cost: self.balance, charged_at: self.taken_at });
+            self.budget().credit(Op::Refund { cost: self.balance, charged_at: self.taken_at });
         }
     }
 }

@@ -4,26 +4,27 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use crate::Reason;
+use crate::algorithm::Verdict;
 use crate::algorithm::{Bucket, Family, InFlight, Op, Ramp, Receipt, Rule, TwoWindows};
-use crate::decision::{Allowed, Budget, Denied, Verdict};
-use crate::engine::Engine;
+use crate::budget::{Outcome, Reading};
+use crate::limiter::LimiterInner;
+use crate::limiter::{Allowed, Budget, Denied};
 use crate::raw::cold;
-use crate::store::{Outcome, Reading};
 use crate::table::Fingerprint;
 use crate::time::Nanos;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Account<'a> {
-    pub(crate) engine: &'a Arc<Engine>,
+pub(crate) struct BudgetRef<'a> {
+    pub(crate) inner: &'a Arc<LimiterInner>,
     pub(crate) key: Option<Fingerprint>,
 }
 
-impl Account<'_> {
+impl BudgetRef<'_> {
     /// Only the bucket's path is inlined into the caller. The rest is one call away.
     #[inline(always)]
     pub(crate) fn check(self, cost: u64) -> Result<Allowed, Denied> {
         match self.try_run::<Bucket>(Op::check(cost)) {
-            Some(outcome) => self.engine.watch.answer(outcome.verdict),
+            Some(outcome) => self.inner.reporting.answer(outcome.verdict),
             None => self.check_out_of_line(cost),
         }
     }
@@ -31,17 +32,17 @@ impl Account<'_> {
     #[inline(always)]
     pub(crate) fn check_out_of_line(self, cost: u64) -> Result<Allowed, Denied> {
         match self.key {
-            None => check_direct(self.engine, cost),
-            Some(Fingerprint { hash, rest: None }) => check_narrow(self.engine, hash, cost),
+            None => check_direct(self.inner, cost),
+            Some(Fingerprint { hash, rest: None }) => check_narrow(self.inner, hash, cost),
             Some(Fingerprint { hash, rest: Some(rest) }) => {
-                check_wide(self.engine, hash, rest, cost)
+                check_wide(self.inner, hash, rest, cost)
             }
         }
     }
 
     #[inline(always)]
     fn check_the_rest(self, cost: u64) -> Result<Allowed, Denied> {
-        let (op, store, watch) = (Op::check(cost), &self.engine.store, &self.engine.watch);
+        let (op, store, watch) = (Op::check(cost), &self.inner.budgets, &self.inner.reporting);
         if let Some(outcome) = self.try_run::<TwoWindows>(op) {
             watch.answer(outcome.verdict)
         } else if let Some(outcome) = self.try_run::<Ramp>(op) {
@@ -68,12 +69,12 @@ impl Account<'_> {
 
     #[inline(always)]
     pub(crate) fn try_run<R: Rule>(self, op: Op) -> Option<Outcome> {
-        self.engine.store.sight::<R>(self.key)?.run::<R>(op)
+        self.inner.budgets.sight::<R>(self.key)?.run::<R>(op)
     }
 
     #[inline]
     pub(crate) fn run(self, op: Op) -> Outcome {
-        self.engine.store.run(self.key, op)
+        self.inner.budgets.run(self.key, op)
     }
 
     /// As `run`, by way of the bucket's quick path. Not for an op that gives back, which needs a
@@ -96,12 +97,12 @@ impl Account<'_> {
 
     #[inline(always)]
     pub(crate) fn gives_permits(self) -> bool {
-        self.engine.family == Family::Permits
+        self.inner.family == Family::Permits
     }
 
     #[inline]
     pub(crate) fn peek(self) -> Budget {
-        Budget(self.engine.watch.named(self.run_soon(Op::look(0)).verdict))
+        Budget(self.inner.reporting.named(self.run_soon(Op::look(0)).verdict))
     }
 
     #[track_caller]
@@ -120,14 +121,16 @@ impl Account<'_> {
     pub(crate) fn reset(self) {
         self.expect_rate("reset");
         let reset = || self.run(Op::Reset);
-        self.engine.lines.held_around(&self.engine.store, self.key..=self.key, reset);
+        self.inner.queues.held_around(&self.inner.budgets, self.key..=self.key, reset);
     }
 
     /// Runs an op that frees some budget, lets those who wait for it look again, and tells if it
     /// changed anything.
     #[inline(never)]
     pub(crate) fn credit(self, op: Op) -> bool {
-        self.engine.lines.around(&self.engine.store, self.key..=self.key, || self.run(op).changed())
+        self.inner
+            .queues
+            .around(&self.inner.budgets, self.key..=self.key, || self.run(op).changed())
     }
 
     /// Gives `count` permits back.
@@ -135,7 +138,7 @@ impl Account<'_> {
     pub(crate) fn release(self, count: u64) {
         let left = if self.try_run::<InFlight>(Op::refund(count)).is_some() { 0 } else { count };
         // With nothing left to give, it only wakes the waiters.
-        if left > 0 || !self.engine.lines.is_empty() {
+        if left > 0 || !self.inner.queues.is_empty() {
             self.aside().credit(Op::refund(left));
         }
     }
@@ -150,7 +153,7 @@ impl Account<'_> {
     /// The count and period of this budget's quota. Takes no lock.
     #[cfg(feature = "tower")]
     pub(crate) fn rate(self) -> (u64, Nanos) {
-        self.engine.store.rate(self.key)
+        self.inner.budgets.rate(self.key)
     }
 
     /// A copy to pass to a rare call. Passing the original would keep it in memory on the quick path
@@ -162,7 +165,7 @@ impl Account<'_> {
     }
 
     pub(crate) fn now(self) -> Nanos {
-        self.engine.store.meter.fresh_now()
+        self.inner.budgets.meter.fresh_now()
     }
 
     #[track_caller]
@@ -177,23 +180,28 @@ impl Account<'_> {
 // One copy for each shape of key, so that the key travels in registers and its width is a constant.
 
 #[inline(never)]
-fn check_direct(engine: &Arc<Engine>, cost: u64) -> Result<Allowed, Denied> {
-    Account { engine, key: None }.check_the_rest(cost)
+fn check_direct(inner: &Arc<LimiterInner>, cost: u64) -> Result<Allowed, Denied> {
+    BudgetRef { inner, key: None }.check_the_rest(cost)
 }
 
 #[inline(never)]
-fn check_narrow(engine: &Arc<Engine>, hash: u64, cost: u64) -> Result<Allowed, Denied> {
-    Account { engine, key: Some(Fingerprint { hash, rest: None }) }.check_the_rest(cost)
+fn check_narrow(inner: &Arc<LimiterInner>, hash: u64, cost: u64) -> Result<Allowed, Denied> {
+    BudgetRef { inner, key: Some(Fingerprint { hash, rest: None }) }.check_the_rest(cost)
 }
 
 #[inline(never)]
-fn check_wide(engine: &Arc<Engine>, hash: u64, rest: u64, cost: u64) -> Result<Allowed, Denied> {
-    Account { engine, key: Some(Fingerprint { hash, rest: Some(rest) }) }.check_the_rest(cost)
+fn check_wide(
+    inner: &Arc<LimiterInner>,
+    hash: u64,
+    rest: u64,
+    cost: u64,
+) -> Result<Allowed, Denied> {
+    BudgetRef { inner, key: Some(Fingerprint { hash, rest: Some(rest) }) }.check_the_rest(cost)
 }
 
 /// A charge that can outlive the borrow of its limiter, to be given back later.
 pub(crate) struct Charge {
-    engine: Arc<Engine>,
+    inner: Arc<LimiterInner>,
     key: Option<Fingerprint>,
     pub(crate) receipt: Receipt,
 }
@@ -201,22 +209,22 @@ pub(crate) struct Charge {
 impl Charge {
     /// `None` if the receipt is for nothing.
     #[inline(always)]
-    pub(crate) fn new(account: Account<'_>, receipt: Receipt) -> Option<Self> {
+    pub(crate) fn new(budget: BudgetRef<'_>, receipt: Receipt) -> Option<Self> {
         receipt.changed().then(|| Self {
-            engine: Arc::clone(account.engine),
-            key: account.key,
+            inner: Arc::clone(budget.inner),
+            key: budget.key,
             receipt,
         })
     }
 
     #[inline(always)]
-    pub(crate) fn account(&self) -> Account<'_> {
-        Account { engine: &self.engine, key: self.key }
+    pub(crate) fn budget(&self) -> BudgetRef<'_> {
+        BudgetRef { inner: &self.inner, key: self.key }
     }
 
     /// Refunds the cost, but not into a later window than it was spent in.
     #[cfg(any(feature = "tower", feature = "redis"))]
     pub(crate) fn refund(&self) {
-        self.account().credit(Op::Refund { cost: self.receipt.cost, charged_at: self.receipt.due });
+        self.budget().credit(Op::Refund { cost: self.receipt.cost, charged_at: self.receipt.due });
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::key::{Client, Found};
-use super::{Address, Decided, Gate, KeySource, NoAddress, Request};
+use super::{Address, Decided, KeySource, LimitSet, NoAddress, Request};
 use crate::redis::{self, SharedAsk, SharedLimiter};
 
 #[derive(Clone)]
@@ -55,7 +55,7 @@ impl Shared {
     }
 }
 
-impl Gate {
+impl LimitSet {
     pub(super) async fn ask_redis<T>(
         &self,
         request: &impl Request,

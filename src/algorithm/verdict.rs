@@ -1,11 +1,8 @@
-//! What a check answers. Each answer keeps what the decision was made from, and works out the
-//! figures only when asked.
+//! A decision, with what it was made from. Its figures are worked out only when asked for.
 
-use std::error::Error;
 use std::fmt;
-use std::time::Duration;
 
-use crate::algorithm::{AnyRule, Pack, Packed, Rule, Word};
+use super::{AnyRule, Pack, Packed, Rule, Word};
 use crate::time::Nanos;
 
 /// Why a request was refused.
@@ -72,7 +69,7 @@ enum Basis {
 /// No rule's tag.
 const FIGURES: u64 = 0xff;
 /// Beside the tag, in a bit that no rule uses.
-const DEGRADED: u64 = 1 << 63;
+pub(crate) const DEGRADED: u64 = 1 << 63;
 
 /// An answer that is already worked out.
 #[derive(Clone, Copy)]
@@ -109,7 +106,7 @@ impl Verdict {
     pub(crate) fn spent_and_most(&self) -> (u64, u64) {
         match self.basis() {
             Basis::Rule(rule) => {
-                (crate::algorithm::round_up(rule.spent(self.word, self.now)), rule.max_cost())
+                (super::round_up(rule.spent(self.word, self.now)), rule.max_cost())
             }
             Basis::Figures(figures) => (figures.limit - figures.remaining, figures.limit),
         }
@@ -131,11 +128,6 @@ impl Verdict {
     pub(crate) const fn refused(reason: Reason, limit: u64, retry_after: Option<Nanos>) -> Self {
         let reset_after = if let Some(wait) = retry_after { wait } else { 0 };
         Self::of(Figures { limit, remaining: 0, reset_after, retry_after }, Some(reason))
-    }
-
-    #[inline(always)]
-    pub(crate) fn result(self) -> Result<Allowed, Denied> {
-        if self.refusal.is_none() { Ok(Allowed(self)) } else { Err(Denied(self)) }
     }
 
     #[inline]
@@ -169,122 +161,3 @@ impl Verdict {
         }
     }
 }
-
-/// Declares the views of a verdict, each with the figures that they all give.
-macro_rules! answers {
-    ($($(#[$doc:meta])* $name:ident;)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy)]
-        pub struct $name(pub(crate) Verdict);
-
-        impl $name {
-            /// The most that can pass at once: the burst, a window's count, or the permits.
-            #[inline]
-            pub fn limit(&self) -> u64 {
-                self.0.limit()
-            }
-
-            /// How much more could pass at the moment of this answer.
-            #[inline]
-            pub fn remaining(&self) -> u64 {
-                self.0.remaining()
-            }
-
-            /// How long until the whole limit is available again, if nothing more is spent.
-            pub fn reset_after(&self) -> Duration {
-                Duration::from_nanos(self.0.reset_after())
-            }
-
-            /// Whether a shared limit decided without Redis, which did not answer.
-            pub fn is_degraded(&self) -> bool {
-                self.0.rule[0] & DEGRADED != 0
-            }
-
-            /// The [name](crate::Builder::name) of the limit that these figures are for.
-            pub fn name(&self) -> Option<&'static str> {
-                Some(self.0.name).filter(|name| !name.is_empty())
-            }
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.debug(f.debug_struct(stringify!($name)))
-            }
-        }
-    )*};
-}
-
-answers! {
-    /// The request may go ahead, and has been charged.
-    Allowed;
-
-    /// The request was refused, and nothing was charged.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use tickgate::{Limiter, ManualClock, Quota, Reason};
-    ///
-    /// let limiter = Limiter::builder(Quota::per_second(10)).clock(ManualClock::new()).build();
-    /// limiter.check_n(10)?;
-    /// let denied = limiter.check().unwrap_err();
-    /// assert_eq!(denied.reason(), Reason::RateExceeded);
-    /// assert_eq!(denied.retry_after(), Some(Duration::from_millis(100)));
-    /// # Ok::<(), tickgate::Denied>(())
-    /// ```
-    Denied;
-
-    /// A budget as `peek` found it.
-    Budget;
-}
-
-impl Verdict {
-    fn debug(&self, mut out: fmt::DebugStruct<'_, '_>) -> fmt::Result {
-        if !self.name.is_empty() {
-            out.field("name", &self.name);
-        }
-        if let Some(reason) = self.refusal {
-            out.field("reason", &reason)
-                .field("retry_after", &self.retry_after().map(Duration::from_nanos));
-        }
-        out.field("limit", &self.limit())
-            .field("remaining", &self.remaining())
-            .field("reset_after", &Duration::from_nanos(self.reset_after()))
-            .finish()
-    }
-}
-
-impl Allowed {
-    /// The refusal that [shadow mode](crate::Builder::shadow) let through, if there was one.
-    #[inline]
-    pub fn would_deny(&self) -> Option<Denied> {
-        self.0.result().err()
-    }
-}
-
-impl Denied {
-    /// Why the request was refused.
-    #[inline]
-    pub fn reason(&self) -> Reason {
-        self.0.refusal.unwrap_or(Reason::RateExceeded)
-    }
-
-    /// How long until the same request passes, if nobody else takes the tokens first.
-    ///
-    /// `None` if time alone cannot help: the cost can never fit, or a permit must be released.
-    #[inline]
-    pub fn retry_after(&self) -> Option<Duration> {
-        self.0.retry_after().map(Duration::from_nanos)
-    }
-}
-
-impl fmt::Display for Denied {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(name) = self.name() {
-            write!(f, "{}: ", name.escape_debug())?;
-        }
-        self.reason().fmt(f)?;
-        self.retry_after().map_or(Ok(()), |wait| write!(f, "; retry after {wait:?}"))
-    }
-}
-
-impl Error for Denied {}
