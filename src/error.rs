@@ -1,8 +1,6 @@
 use std::error::Error;
 use std::fmt;
 
-use crate::QuotaError;
-
 /// A setting that cannot be read or is out of range. The message names the cause.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError(Box<str>);
@@ -10,12 +8,6 @@ pub struct ConfigError(Box<str>);
 impl ConfigError {
     pub(crate) fn new(message: impl Into<Box<str>>) -> Self {
         Self(message.into())
-    }
-}
-
-impl From<QuotaError> for ConfigError {
-    fn from(error: QuotaError) -> Self {
-        Self::new(error.to_string())
     }
 }
 

@@ -21,7 +21,10 @@ pub fn quota(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let Ok(quota) = text.parse::<Quota>().inspect_err(assert_fit_for_a_log) else { return false };
     assert_eq!(quota.to_string().parse(), Ok(quota));
-    assert_eq!(text.to_ascii_lowercase().parse(), Ok(quota));
+    // `M` and `G` are scales only as capitals.
+    if !text.contains(['M', 'G']) {
+        assert_eq!(text.to_ascii_lowercase().parse(), Ok(quota));
+    }
 
     let limiter = Limiter::builder(quota).clock(ManualClock::new()).build();
     if quota.count() > 0 {

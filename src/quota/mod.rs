@@ -1,16 +1,23 @@
 //! How much is allowed: a count, a period and a burst.
 
+mod amount;
 pub(crate) mod parse;
 
 use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
+use crate::error::ConfigError;
 use crate::time::{Nanos, SECOND};
 
 const MINUTE: Nanos = 60 * SECOND;
 const HOUR: Nanos = 60 * MINUTE;
 const DAY: Nanos = 24 * HOUR;
+const WEEK: Nanos = 7 * DAY;
+/// 30.44 days, as humantime reads `month`.
+pub(crate) const MONTH: Nanos = 2_630_016 * SECOND;
+/// 365.25 days, as humantime reads `year`.
+pub(crate) const YEAR: Nanos = 31_557_600 * SECOND;
 pub(crate) const MAX_PERIOD: Nanos = 366 * DAY;
 /// 100 Gbit/s in bytes, and about the most that one word can count for the life of a limiter.
 const MAX_PER_SECOND: u128 = 12_500_000_000;
@@ -25,6 +32,7 @@ const MAX_PER_SECOND: u128 = 12_500_000_000;
 /// let quota = Quota::per_minute(1_000).with_burst(50);
 /// assert_eq!("1_000 per Minute burst 50".parse(), Ok(quota));
 /// assert_eq!(quota.to_string(), "1000/min burst 50");
+/// assert_eq!("10MB/s".parse(), Ok(Quota::per_second(10_000_000)));
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Quota {
@@ -130,6 +138,9 @@ impl fmt::Display for Quota {
             MINUTE => f.write_str("min"),
             HOUR => f.write_str("hour"),
             DAY => f.write_str("day"),
+            WEEK => f.write_str("week"),
+            MONTH => f.write_str("month"),
+            YEAR => f.write_str("year"),
             _ => humantime::format_duration(self.period()).fmt(f),
         }?;
         if self.burst != self.count {
@@ -173,3 +184,18 @@ impl fmt::Display for QuotaError {
 }
 
 impl Error for QuotaError {}
+
+impl From<QuotaError> for ConfigError {
+    fn from(error: QuotaError) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+/// The error for text that cannot be read. What was found is escaped, so that it is safe to log.
+fn expected(what: &str, found: &str, example: &str) -> ConfigError {
+    let found = match found.trim() {
+        "" => "nothing".to_owned(),
+        found => format!("`{}`", found.escape_debug()),
+    };
+    ConfigError::new(format!("expected {what}, found {found}; for example `{example}`"))
+}

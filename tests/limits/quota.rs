@@ -14,7 +14,7 @@ fn error(text: &str) -> String {
 #[test]
 fn reads_what_people_type() {
     let every = |count, period| Quota::new(count, period).unwrap();
-    let cases: [(Quota, &[&str]); 11] = [
+    let cases: [(Quota, &[&str]); 22] = [
         (Quota::per_second(100), &["100/s", "100 / Second", "100/SEC", " 100/1s\r\n", "100/1 s"]),
         (Quota::per_second(10), &["10r/s", "10 req/s", "10 Requests Per Second", "10\t/\ts"]),
         (Quota::per_minute(1), &["1r/m", "1/min", "1/60s", "1 request per minute", "1/MINUTE"]),
@@ -27,7 +27,18 @@ fn reads_what_people_type() {
             Quota::per_minute(1_000).with_burst(50),
             &["1_000/min burst 50", "1000/min, Burst=50", "1000 per minute BURST: 50"],
         ),
-        (Quota::per_second(0), &["0/s"]),
+        (Quota::per_second(0), &["0/s", "0.0/s"]),
+        (Quota::per_second(100), &["100 rps", "100QPS", "100.0/s", "0.1k/s", "+100/s", "100B/s"]),
+        (Quota::per_minute(100), &["100rpm", "100 calls/min", "100 API operations per minute"]),
+        (Quota::per_minute(90_000), &["90k TPM", "90K tokens/min", "90 thousand messages/min"]),
+        (Quota::per_day(10_000), &["10k/day", "10 k/day", "10k rpd", "10k credits per day"]),
+        (Quota::per_second(10_000_000), &["10MB/s", "10 mb/s", "10M/s", "10 million bytes/s"]),
+        (Quota::per_second(2_010), &["2.01kB/s", "2.0100k/s"]),
+        (Quota::per_second(1 << 20).with_burst(1 << 16), &["1MiB/s burst 64KiB"]),
+        (every(3, secs(2)).with_burst(2), &["1.5/s", "1.50 rps"]),
+        (every(17, secs(100)).with_burst(1), &["0.17/s", ".17/s", "0.170/s"]),
+        (every(3, secs(1_000)).with_burst(5), &["0.003/s burst 5"]),
+        (Quota::per_second(10).with_burst(1), &["10r/s burst=0", "10r/s burst = 0"]),
         (Quota::unlimited(), &["unlimited", " Unlimited\n"]),
     ];
     for (expected, texts) in cases {
@@ -35,6 +46,27 @@ fn reads_what_people_type() {
             assert_eq!(text.parse(), Ok(expected), "{text:?}");
         }
     }
+}
+
+#[test]
+fn a_fraction_admits_exactly_its_rate() {
+    for (text, at_once, in_1000_seconds) in [("1.5/s", 2, 1_500), ("0.17/s burst 2", 2, 170)] {
+        let (limiter, clock) = direct(quota(text));
+        let drain = || std::iter::from_fn(|| limiter.check().ok()).count();
+        assert_eq!(drain(), at_once);
+        let each_second = (0..1_000).map(|_| {
+            clock.advance(secs(1));
+            drain()
+        });
+        assert_eq!(each_second.sum::<usize>(), in_1000_seconds, "{text}");
+    }
+}
+
+#[test]
+fn a_burst_of_zero_refuses_everything_unless_it_is_written_as_in_nginx() {
+    assert!(direct(quota("10r/s burst 0")).0.check().is_err());
+    let (limiter, _) = direct(quota("10r/s burst=0"));
+    assert!(limiter.check().is_ok() && limiter.check().is_err());
 }
 
 #[test]
@@ -47,7 +79,23 @@ fn an_error_says_what_was_expected_what_was_found_and_an_example() {
         ("1.500/s", "the count", "`1.500`"),
         ("1 000/s", "the count", "`1 000`"),
         ("-5/s", "the count", "`-5`"),
-        ("10k/s", "the count", "`10k`"),
+        ("1,5/s", "the count", "`1,5`"),
+        ("1.2.3/s", "the count", "`1.2.3`"),
+        ("1e3/s", "the count", "`1e3`"),
+        ("10m/s", "could mean milli", "`10m`"),
+        ("10Mb/s", "could mean bits", "`10Mb`"),
+        ("10 mbps", "could mean bits", "`10 mbps`"),
+        ("1B tokens/day", "could mean bytes", "`1B tokens`"),
+        ("10 Mbit/s", "a unit such as", "`10 Mbit`"),
+        ("10 megabytes/s", "a unit such as", "`10 megabytes`"),
+        ("10kreq/s", "a plain noun", "`10kreq`"),
+        ("2 dozen/s", "a plain noun", "`2 dozen`"),
+        ("2 hundred thousand/s", "a plain noun", "`2 hundred thousand`"),
+        ("10k MB/s", "a plain noun", "`10k MB`"),
+        ("5 per hour per day", "a plain noun", "`5 per hour`"),
+        ("0.17/month", "a whole count within 366 days", "`0.17/month`"),
+        ("5/s burst 1.5", "the burst as a whole number", "`1.5`"),
+        ("10r/s burst=20 nodelay", "a burst of 21", "`20 nodelay`"),
         ("18446744073709551616/s", "the count", "`18446744073709551616`"),
         ("5/", "a period", "nothing"),
         ("5/60", "a period", "`60`"),
@@ -109,6 +157,9 @@ fn display_writes_what_a_person_would() {
     for text in ["100/s", "5/min burst 2", "2/hour", "7/day", "5/15m", "3/250ms", "unlimited"] {
         assert_eq!(quota(text).to_string(), text);
     }
+    for (text, seconds) in [("1/week", 604_800), ("1/month", 2_630_016), ("1/year", 31_557_600)] {
+        assert_eq!((quota(text).to_string(), quota(text).period()), (text.into(), secs(seconds)));
+    }
 }
 
 #[test]
@@ -127,7 +178,7 @@ fn display_reads_back() {
 #[test]
 fn any_text_is_an_error_or_a_quota_that_works() {
     const PIECES: &str = "0|1|15|4294967296|18446744073709551615|999999999|/|/| per | |burst|s|m|M|\
-                          ns|ms|µs|year|r|req|_|.|,|=|-|İ|ß|\u{a0}|\0|💥";
+                          ns|ms|µs|year|r|req|k|KiB|rps|.5|_|.|,|=|-|İ|ß|\u{a0}|\0|💥";
     let pieces = prop::sample::select(PIECES.split('|').collect::<Vec<_>>());
     let start = prop::sample::select(&["", "7/", "7/s burst "][..]);
     for_all(3_000, (start, prop::collection::vec(pieces, 0..6)), |(start, pieces)| {
