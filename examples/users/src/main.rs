@@ -1,5 +1,5 @@
 //! Several threads send well-behaved and abusive users through one per-user limit, and the program
-//! prints who was admitted and what a check cost: `cargo run --release --example users`.
+//! prints who was admitted and what a check cost: `cargo run --release -p users`.
 
 use std::thread;
 use std::time::{Duration, Instant};
