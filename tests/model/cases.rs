@@ -1,0 +1,172 @@
+//! A setup and a sequence of verbs, from a seed.
+
+use fastrand::Rng;
+use tickgate::Quota;
+
+use crate::verbs::*;
+
+const PERIODS: [Nanos; 4] = [SECOND, 60 * SECOND, 3_600 * SECOND, DAY];
+/// The arms of `Dice::verb` and `Dice::change`, each as often as it should come up.
+const VERBS: &str = "advance advance advance approach approach peek peek check check check reserve \
+    reserve cancel cancel charge refund reset permit request request start start finish finish acquire \
+    acquire abandon flood reload reload reload quota quota reconfigure tier tier override remove shadow";
+const THEMES: [&str; 7] = [
+    "",
+    "",
+    "start start advance finish",
+    "check advance quota reload",
+    "check tier override remove",
+    "acquire acquire advance refund",
+    "reserve reserve cancel shadow",
+];
+const CHANGES: [&str; 6] = ["quota", "reconfigure", "tier", "override", "remove", "shadow"];
+
+pub fn case(seed: u64) -> (Setup, Vec<Verb>) {
+    let mut rng = Rng::with_seed(seed);
+    let (period, scale) = (rng.choice(PERIODS).unwrap(), rng.choice([1, 1, 1, 100]).unwrap());
+    let mut dice = Dice { rng, period, scale, kind: Kind::Gcra, quotas: Vec::new() };
+    dice.kind = dice.any_kind();
+    // Each case leaves some verbs out and stresses others, so that they meet more often.
+    let stressed = dice.pick(THEMES).split_whitespace().cycle().take(24);
+    let some = VERBS.split_whitespace().filter(|&arm| arm == "advance" || dice.rng.u8(..3) > 0);
+    let arms: Vec<_> = some.chain(stressed).collect();
+
+    let main = Setting::new(dice.kind, dice.rate(dice.kind));
+    let second = dice.any_kind();
+    let has_level = matches!(main.0, Kind::Gcra | Kind::Stepped)
+        && !arms.iter().any(|arm| ["tier", "override", "reload"].contains(arm));
+    let setup = Setup {
+        main,
+        second: match dice.one_in(3) {
+            true => Setting(Kind::Gcra, Quota::per_second(1_000)),
+            false => Setting::new(second, dice.rate(second)),
+        },
+        built_at: dice.pick([0, 20_000 * DAY, 20_000 * DAY + period * 3 / 8]),
+        starting_level: has_level.then(|| dice.rng.i128(0..=main.1.burst().into())),
+        is_small: arms.contains(&"flood") && !has_level,
+    };
+    let verbs = (0..dice.rng.usize(10..60)).map(|_| {
+        let arm = arms[dice.rng.usize(..arms.len())];
+        dice.verb(arm)
+    });
+    (setup, verbs.collect())
+}
+
+/// Most of a case's quotas have its period and its kind, and counts near its scale.
+struct Dice {
+    rng: Rng,
+    period: Nanos,
+    scale: i128,
+    kind: Kind,
+    /// The quotas so far, which a case often comes back to.
+    quotas: Vec<Quota>,
+}
+
+impl Dice {
+    fn pick<T, const N: usize>(&mut self, choices: [T; N]) -> T {
+        self.rng.choice(choices).unwrap()
+    }
+
+    fn one_in(&mut self, odds: u8) -> bool {
+        self.rng.u8(..odds) == 0
+    }
+
+    fn verb(&mut self, arm: &str) -> Verb {
+        let who =
+            Who { key: self.pick([0, 0, 0, 0, 0, 1, 2]), tier: self.pick([0, 0, 0, 1, 1, 2]) };
+        let (cost, nth) = (self.cost(), self.pick([0, 0, 0, 1, 2]));
+        let gives_permits = self.kind == Kind::Concurrency;
+        // In a layer, a request takes one permit whatever its cost.
+        let request_cost = if gives_permits { cost.min(1) } else { cost };
+        let max_wait = if self.one_in(2) || gives_permits { FOREVER } else { self.span() };
+        match arm {
+            "advance" => Verb::Advance(self.span()),
+            "approach" => Verb::Approach { who, cost, stop_short: self.one_in(2) },
+            "peek" => Verb::Peek(who),
+            "check" => Verb::Check(who, cost),
+            "reserve" => Verb::Reserve { who, cost, max_wait },
+            "cancel" => Verb::Cancel(nth),
+            "charge" => Verb::Charge(who, cost * self.pick([1, 1, 4])),
+            "refund" => Verb::Refund(who, cost),
+            "reset" => Verb::Reset(who),
+            "permit" => Verb::Permit(who, cost),
+            "request" => Verb::Request(who, request_cost),
+            "start" => Verb::Start(who, request_cost),
+            "finish" => Verb::Finish { nth, refund: !self.one_in(4) },
+            "acquire" => Verb::Acquire { who, cost: cost.max(1), max_wait },
+            "abandon" => Verb::Abandon(nth),
+            "flood" => Verb::Flood { stay: self.one_in(2) },
+            "reload" => {
+                let arms = [(); 3].map(|()| self.pick(CHANGES));
+                let count = self.pick([1, 1, 2, 3]);
+                Verb::Reload(arms[..count].iter().map(|&arm| self.change(arm)).collect())
+            }
+            _ => Verb::Change(self.change(arm)),
+        }
+    }
+
+    fn change(&mut self, arm: &str) -> Change {
+        let is_fixed = self.kind == Kind::Concurrency || self.one_in(2);
+        let kind = if is_fixed { self.kind } else { self.rate_kind() };
+        let (key, quota) = (self.pick([0, 0, 1]), self.rate(kind));
+        let quota = match self.rng.u8(..12) {
+            0 => Quota::per_second(0),
+            1 if kind != Kind::Concurrency || arm == "override" => Quota::unlimited(),
+            _ => quota,
+        };
+        let setting = Setting::new(kind, quota);
+        match arm {
+            "quota" => Change::SetQuota(quota),
+            "reconfigure" => Change::Reconfigure(setting),
+            "tier" => Change::SetTier(self.pick([1, 1, 2]), setting),
+            "override" => Change::SetOverride(key, setting),
+            "remove" => Change::RemoveOverride(key),
+            _ => Change::SetShadow(self.one_in(2)),
+        }
+    }
+
+    fn any_kind(&mut self) -> Kind {
+        if self.one_in(9) { Kind::Concurrency } else { self.rate_kind() }
+    }
+
+    fn rate_kind(&mut self) -> Kind {
+        let leaky = Kind::Leaky { at_once: self.pick([1, 1, 3]) };
+        let warm_up = Kind::WarmUp { over: self.pick([1, 4]) * self.period };
+        let (fixed, sliding, log) = (Kind::FixedWindow, Kind::SlidingWindow, Kind::SlidingLog);
+        self.pick([Kind::Gcra, Kind::Gcra, Kind::Stepped, leaky, warm_up, fixed, sliding, log])
+    }
+
+    /// A bucket keeps time to an eighth of a nanosecond, so no token here is due that close to a tick.
+    fn rate(&mut self, kind: Kind) -> Quota {
+        let count = self.pick([1, 2, 3, 5, 7, 10, 20]) * self.scale;
+        if kind == Kind::Concurrency {
+            return Quota::per_second(count as u32);
+        }
+        if let Some(&earlier) = self.rng.choice(&self.quotas)
+            && self.one_in(3)
+        {
+            return earlier;
+        }
+        let period = if self.one_in(4) { self.pick(PERIODS) } else { self.period };
+        let burst = if self.one_in(3) { self.rng.i128(1..15 * self.scale) } else { count };
+        let quota = Quota::new(count as u64, duration(period)).unwrap().with_burst(burst as u32);
+        self.quotas.push(quota);
+        quota
+    }
+
+    fn cost(&mut self) -> i128 {
+        match self.pick([0, 1, 1, 1, 1, 2, 2, 3, 3, 5, 7, 10]) * self.scale {
+            cost @ 1.. if self.one_in(4) => self.rng.i128(1..=cost),
+            cost => cost,
+        }
+    }
+
+    fn span(&mut self) -> Nanos {
+        let span = self.period * self.pick([1, 1, 2, 2, 4, 5, 8, 10, 20, 30, 50]) / 20;
+        match self.rng.u8(..40) {
+            0 => 30 * DAY,
+            1..12 => self.rng.i128(0..span),
+            _ => span,
+        }
+    }
+}

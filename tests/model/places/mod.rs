@@ -1,0 +1,74 @@
+//! The ways to keep and ask a limit. Each puts verbs to the library and notes its answers.
+
+mod http;
+mod library;
+mod outstanding;
+mod rules;
+
+use tickgate::*;
+
+use crate::verbs::{Answer, FOREVER, Kind, Outcome, Setting, Verb, duration};
+pub use http::Layer;
+pub use library::Library;
+pub use outstanding::Outstanding;
+pub use rules::RulesFile;
+
+pub trait Place {
+    /// `None` if this place has no such verb.
+    fn apply(&mut self, verb: &Verb, outstanding: &mut Outstanding) -> Option<Answer>;
+}
+
+const NAMES: [&str; 2] = ["main", "second"];
+const TIERS: [&str; 3] = ["none", "pro", "max"];
+
+fn user(key: usize) -> String {
+    format!("user-{key}")
+}
+
+fn algorithm(Setting(kind, quota): Setting) -> Algorithm {
+    match kind {
+        Kind::Gcra => Gcra::new(quota).into(),
+        Kind::Stepped => TokenBucket::new(quota).stepped().into(),
+        Kind::Leaky { at_once } => LeakyBucket::new(quota).at_once(at_once as u64).into(),
+        Kind::WarmUp { over } => WarmUp::new(quota, duration(over)).into(),
+        Kind::FixedWindow => FixedWindow::new(quota).into(),
+        Kind::SlidingWindow => SlidingWindow::new(quota).into(),
+        Kind::SlidingLog => SlidingLog::new(quota).into(),
+        Kind::Concurrency if quota == Quota::unlimited() => quota.into(),
+        Kind::Concurrency => Concurrency::new(quota.burst() as u32).into(),
+    }
+}
+
+/// The figures that `Allowed`, `Denied` and `Budget` all give.
+macro_rules! figures {
+    ($answer:expr) => {{
+        let answer = $answer;
+        Answer::DONE
+            .with("limit", answer.limit().into())
+            .with("remaining", answer.remaining().into())
+            .with("reset_after", answer.reset_after().as_nanos() as i128)
+            .with("which", (answer.name() == Some(NAMES[1])).into())
+    }};
+}
+
+fn budget(budget: Budget) -> Answer {
+    figures!(budget)
+}
+
+fn refused(denied: Denied) -> Answer {
+    let retry_after = denied.retry_after().map_or(FOREVER, |wait| wait.as_nanos() as i128);
+    Answer { outcome: Outcome::Refused(denied.reason()), ..figures!(denied) }
+        .with("retry_after", retry_after)
+}
+
+fn passed(would_deny: Option<Denied>) -> Outcome {
+    would_deny.map_or(Outcome::Yes, |denied| Outcome::WouldRefuse(denied.reason()))
+}
+
+fn admitted(tightest: Allowed, would_deny: Option<Denied>) -> Answer {
+    Answer { outcome: passed(would_deny), ..figures!(tightest) }
+}
+
+fn allowed(allowed: Allowed) -> Answer {
+    admitted(allowed, allowed.would_deny())
+}

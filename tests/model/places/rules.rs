@@ -1,0 +1,107 @@
+//! The rules file: every change is a reload, and requests go through its calls and its layer.
+
+use std::collections::BTreeMap;
+
+use tickgate::rules::{Caller, CheckError, Pass, Rules};
+use tickgate::tower::RateLimitLayer;
+
+use super::http::{prepared, send};
+use super::*;
+use crate::verbs::{Config, KEYS, Setup, Who};
+
+pub struct RulesFile {
+    rules: Rules,
+    layer: RateLimitLayer,
+    setup: Setup,
+    config: Config,
+}
+
+impl RulesFile {
+    pub fn new(setup: &Setup, clock: &ManualClock) -> Self {
+        let config = Config::new(setup.main);
+        let rules = Rules::builder().clock(clock.clone()).parse(&file(setup, &config)).unwrap();
+        let layer = prepared(rules.layer("both").unwrap());
+        Self { rules, layer, setup: *setup, config }
+    }
+
+    fn check(&self, resource: &str, who: Who, cost: i128) -> (Answer, Option<Pass>) {
+        let user = user(who.key);
+        let headers = [("x-user", user.as_str())];
+        let caller = Caller::new().headers(&headers).tier(TIERS[who.tier]).cost(cost as u64);
+        match self.rules.check(resource, &caller) {
+            Ok(pass) => (admitted(pass.tightest(), pass.would_deny()), Some(pass)),
+            Err(CheckError::Denied(denied)) => (refused(denied), None),
+            Err(error) => panic!("{error}"),
+        }
+    }
+}
+
+impl Place for RulesFile {
+    fn apply(&mut self, verb: &Verb, outstanding: &mut Outstanding) -> Option<Answer> {
+        Some(match *verb {
+            Verb::Peek(who) => self.check("main", who, 0).0,
+            Verb::PeekSecond => self.check("second", Who { key: 0, tier: 0 }, 0).0,
+            // A request takes one permit whatever its cost.
+            Verb::Permit(_, 2..) if self.setup.main.0 == Kind::Concurrency => return None,
+            Verb::Permit(who, cost) => {
+                let (answer, pass) = self.check("main", who, cost);
+                pass.into_iter().for_each(|pass| outstanding.hold(pass));
+                answer
+            }
+            Verb::Request(who, cost) => self.check("both", who, cost).0,
+            Verb::Start(who, cost) => send(&self.layer, who, cost, Some(outstanding)),
+            Verb::Reload(ref changes) => {
+                self.config = self.config.reloaded(changes);
+                self.rules.reload(&file(&self.setup, &self.config)).unwrap();
+                Answer::DONE
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn file(setup: &Setup, config: &Config) -> String {
+    let table = |field, settings: &BTreeMap<usize, Setting>, name: fn(usize) -> String| {
+        let line = |(&nth, &setting)| format!("{field}.{} = {}\n", name(nth), amount(setting));
+        settings.iter().map(line).collect::<String>()
+    };
+    let mut main = limit(config.base)
+        + &table("tiers", &config.tiers, |tier| TIERS[tier].into())
+        + &table("overrides", &config.overrides, user);
+    if let Some(level) = setup.starting_level {
+        main += &format!("starting_at = {level}\n");
+    }
+    if setup.is_small {
+        main += &format!("max_keys = {}\n", KEYS + 1);
+    }
+    let counts_requests =
+        if setup.second.0 == Kind::Concurrency { "" } else { "ignore_cost = true" };
+    format!(
+        "[limits.main]\nkey = 'header:x-user'\nshadow = {}\n{main}\n\
+         [limits.second]\n{}{counts_requests}\n\
+         [resources]\nmain = ['main']\nsecond = ['second']\nboth = ['main', 'second']",
+        config.shadow,
+        limit(setup.second),
+    )
+}
+
+fn limit(setting: Setting) -> String {
+    let algorithm = match setting.0 {
+        Kind::Concurrency => return format!("concurrency = {}\n", amount(setting)),
+        Kind::Gcra => "'token_bucket'".into(),
+        Kind::Stepped => "'token_bucket'\nstepped = true".into(),
+        Kind::Leaky { at_once } => format!("'leaky_bucket'\nat_once = {at_once}\nmax_wait = '0s'"),
+        Kind::WarmUp { over } => format!("'warm_up'\nwarm_up = '{over}ns'"),
+        Kind::FixedWindow => "'fixed_window'".into(),
+        Kind::SlidingWindow => "'sliding_window'".into(),
+        Kind::SlidingLog => "'sliding_log'".into(),
+    };
+    format!("quota = {}\nalgorithm = {algorithm}\n", amount(setting))
+}
+
+fn amount(Setting(kind, quota): Setting) -> String {
+    match kind {
+        Kind::Concurrency if quota != Quota::unlimited() => quota.burst().to_string(),
+        _ => format!("'{quota}'"),
+    }
+}

@@ -1,0 +1,312 @@
+//! What one key has spent under one setting. Each algorithm says only what is spent at a given time;
+//! waits are found from that by search.
+
+use tickgate::{Quota, Reason};
+
+use super::Lean;
+use crate::verbs::{DAY, Kind, Nanos, Setting, UNLIMITED};
+
+/// Parts of a token. Every period divides a day, so every rate is a whole number of them a nanosecond.
+pub type Parts = i128;
+pub const TOKEN: Parts = DAY;
+
+const COLD_FACTOR: f64 = 3.0;
+
+#[derive(Clone, PartialEq)]
+pub struct Account {
+    pub setting: Setting,
+    pub kind: Kind,
+    pub count: i128,
+    pub period: Nanos,
+    pub burst: i128,
+    pub lean: Lean,
+    pub state: State,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum State {
+    /// A rate of zero, or an unlimited one, has nothing to count.
+    Uncounted,
+    /// All is paid off once `paid_at` has been issued. A fixed window is a bucket that is refilled
+    /// whole. Only a warm-up has warmth, from 0 to 1.
+    Bucket {
+        paid_at: Parts,
+        warmth: f64,
+    },
+    Windows(Windows),
+    /// The time of every token.
+    Log(Vec<Nanos>),
+    Permits(i128),
+}
+
+/// The counts of a sliding window. Debt and reservations open a later window early.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Windows {
+    pub open: i128,
+    pub previous: i128,
+    pub current: i128,
+}
+
+/// The least number from `low` on that is `enough`.
+pub fn least(low: i128, enough: impl Fn(i128) -> bool) -> i128 {
+    let (mut low, mut high) = (low, low);
+    while !enough(high) {
+        (low, high) = (high + 1, high + (high - low + 1) * 1_024);
+    }
+    while low < high {
+        let middle = (low + high) / 2;
+        if enough(middle) { high = middle } else { low = middle + 1 }
+    }
+    low
+}
+
+pub fn div_ceil(number: i128, by: i128) -> i128 {
+    (number + by - 1) / by
+}
+
+impl Account {
+    pub fn new(setting: Setting, lean: Lean) -> Self {
+        let Setting(kind, quota) = setting;
+        let (count, period) = (quota.count().into(), quota.period().as_nanos() as Nanos);
+        let burst = if count == 0 { 0 } else { quota.burst().into() };
+        let state = match kind {
+            Kind::Concurrency => State::Permits(0),
+            _ if burst == 0 || quota == Quota::unlimited() => State::Uncounted,
+            Kind::SlidingWindow => State::Windows(Windows { open: 0, previous: 0, current: 0 }),
+            Kind::SlidingLog => State::Log(Vec::new()),
+            _ => State::Bucket { paid_at: 0, warmth: 0.0 },
+        };
+        Self { setting, kind, count, period, burst, lean, state }
+    }
+
+    /// Parts a nanosecond.
+    pub fn rate(&self) -> Parts {
+        self.count * (TOKEN / self.period)
+    }
+
+    pub fn is_continuous(&self) -> bool {
+        matches!(self.kind, Kind::Gcra | Kind::Leaky { .. } | Kind::WarmUp { .. })
+    }
+
+    /// The library keeps a continuous rate's time to within this.
+    pub fn precision(&self) -> Nanos {
+        match self.kind {
+            Kind::WarmUp { .. } => 10_000,
+            _ => self.is_continuous().into(),
+        }
+    }
+
+    /// All that the rate has given since the epoch.
+    pub fn issued(&self, at: Nanos) -> Parts {
+        self.rate() * if self.is_continuous() { at } else { at - at % self.period }
+    }
+
+    /// The most that passes with no wait.
+    pub fn limit(&self) -> i128 {
+        match self.kind {
+            _ if self.burst == UNLIMITED => UNLIMITED,
+            Kind::Leaky { at_once } => at_once.min(self.burst),
+            Kind::WarmUp { .. } => 1.min(self.burst),
+            _ => self.burst,
+        }
+    }
+
+    /// More than the burst is debt.
+    pub fn spent(&self, at: Nanos) -> Parts {
+        match &self.state {
+            State::Uncounted => 0,
+            State::Bucket { paid_at, .. } => (paid_at - self.issued(at)).max(0),
+            State::Windows(windows) => {
+                let Windows { open, previous, current } = self.rolled(*windows, at);
+                match open - at / self.period {
+                    0 => (self.weight(previous, at) + current) * TOKEN,
+                    ahead => (ahead * self.count + current) * TOKEN,
+                }
+            }
+            State::Log(times) => self.live(times, at).len() as i128 * TOKEN,
+            State::Permits(held) => held * TOKEN,
+        }
+    }
+
+    pub fn rolled(&self, windows: Windows, at: Nanos) -> Windows {
+        let open = at / self.period;
+        match open - windows.open {
+            ..=0 => windows,
+            1 => Windows { open, previous: windows.current, current: 0 },
+            _ => Windows { open, previous: 0, current: 0 },
+        }
+    }
+
+    /// The share of the previous window's count that a sliding window still covers, rounded down.
+    pub fn weight(&self, previous: i128, at: Nanos) -> i128 {
+        previous * (self.period - at % self.period) / self.period
+    }
+
+    pub fn live<'a>(&self, times: &'a [Nanos], at: Nanos) -> &'a [Nanos] {
+        &times[times.partition_point(|time| time + self.period <= at)..]
+    }
+
+    pub fn remaining(&self, at: Nanos) -> i128 {
+        match self.limit() {
+            UNLIMITED => UNLIMITED,
+            limit => (limit - div_ceil(self.spent(at), TOKEN)).max(0),
+        }
+    }
+
+    /// How long until `cost` fits, if time can help. One over the limit goes when nothing is ahead.
+    pub fn wait(&self, now: Nanos, cost: i128) -> Option<Nanos> {
+        let room = (self.limit() - cost).max(0) * TOKEN;
+        let fits = |wait| cost == 0 || self.spent(now + wait) <= room;
+        let can_fit = cost <= self.burst && (self.kind != Kind::Concurrency || fits(0));
+        can_fit.then(|| least(0, fits))
+    }
+
+    pub fn reset_after(&self, now: Nanos) -> Nanos {
+        self.wait(now, self.limit()).unwrap_or(0)
+    }
+
+    /// Why a request that must wait is refused, if it is.
+    pub fn refusal(&self, now: Nanos, cost: i128, may_wait: bool) -> Reason {
+        let overflows = self.spent(now) + cost * TOKEN > self.burst * TOKEN;
+        match self.kind {
+            _ if cost > self.burst => Reason::CostTooLarge,
+            Kind::Concurrency => Reason::TooManyInFlight,
+            Kind::Leaky { .. } if may_wait && overflows => Reason::QueueFull,
+            _ => Reason::RateExceeded,
+        }
+    }
+
+    /// Spends `cost` at `at`, whether it fits or not.
+    pub fn spend(&mut self, at: Nanos, cost: i128) {
+        self.state = match self.state.clone() {
+            _ if cost == 0 => return,
+            State::Uncounted => return,
+            State::Bucket { paid_at, .. } => {
+                let (warmth, surcharge) = self.warmed(at, cost);
+                let paid_at = paid_at.max(self.issued(at)) + cost * TOKEN + surcharge;
+                State::Bucket { paid_at, warmth }
+            }
+            State::Windows(windows) => match self.rolled(windows, at) {
+                windows if windows.current + cost <= self.count => {
+                    State::Windows(Windows { current: windows.current + cost, ..windows })
+                }
+                _ => self.filled(at, self.spent(at) / TOKEN + cost),
+            },
+            State::Log(mut times) => {
+                // A log is in order, so a charge goes behind the reservations.
+                let at = times.last().map_or(at, |&last| last.max(at));
+                times.extend((0..cost).map(|_| at));
+                State::Log(times)
+            }
+            State::Permits(held) => State::Permits(held + cost),
+        }
+    }
+
+    /// Sliding windows from the current one on, filled in turn with `total`.
+    pub fn filled(&self, at: Nanos, total: i128) -> State {
+        let full = (total - 1).max(0) / self.count;
+        State::Windows(Windows {
+            open: at / self.period + full,
+            previous: if full > 0 { self.count } else { 0 },
+            current: total - full * self.count,
+        })
+    }
+
+    /// Gives back the latest spending first.
+    pub fn refund(&mut self, now: Nanos, cost: i128) {
+        self.state = match self.state.clone() {
+            State::Uncounted | State::Permits(_) => return,
+            State::Bucket { .. } => return self.pay(now, cost * TOKEN),
+            State::Windows(windows) => match self.rolled(windows, now) {
+                windows if cost < windows.current || cost == 0 => {
+                    State::Windows(Windows { current: windows.current - cost, ..windows })
+                }
+                Windows { open, previous, current } if open == now / self.period => {
+                    let previous = (previous + current - cost).max(0);
+                    State::Windows(Windows { open, previous, current: 0 })
+                }
+                _ => self.filled(now, (self.spent(now) / TOKEN - cost).max(0)),
+            },
+            State::Log(mut times) => {
+                times.truncate(times.len().saturating_sub(cost as usize));
+                State::Log(times)
+            }
+        }
+    }
+
+    /// Gives back a `cost` that was spent at `at` and left the account as `then`, but not what time
+    /// has given back already.
+    pub fn refund_late(&mut self, now: Nanos, cost: i128, at: Nanos, then: &Self) {
+        self.state = match self.state.clone() {
+            State::Uncounted | State::Permits(_) => return,
+            State::Bucket { .. } => {
+                let rounding = self.lean.pick(self.precision(), 0);
+                return self.pay(now, then.spent(now - rounding).min(cost * TOKEN));
+            }
+            State::Windows(windows) => {
+                let mut windows = self.rolled(windows, now);
+                match windows.open - at / self.period {
+                    // Debt has mixed the charged window with later ones.
+                    _ if windows.open > now / self.period => {
+                        return self.refund(now, self.lean.pick(cost, 0));
+                    }
+                    0 => windows.current = (windows.current - cost).max(0),
+                    1 => windows.previous = (windows.previous - cost).max(0),
+                    _ => {}
+                }
+                State::Windows(windows)
+            }
+            State::Log(mut times) => {
+                let State::Log(logged) = &then.state else { return };
+                let first = times.partition_point(|time| Some(time) < logged.last());
+                let entry = times[first..].iter().take_while(|&time| Some(time) == logged.last());
+                times.drain(first..first + entry.count().min(cost as usize));
+                State::Log(times)
+            }
+        }
+    }
+
+    /// Takes up to `parts` off what a bucket has spent.
+    pub fn pay(&mut self, now: Nanos, parts: Parts) {
+        let spent = self.spent(now);
+        if let State::Bucket { paid_at, .. } = &mut self.state {
+            *paid_at -= parts.min(spent);
+        }
+    }
+
+    pub fn release(&mut self, permits: i128) {
+        if let State::Permits(held) = &mut self.state {
+            *held -= permits;
+        }
+    }
+
+    /// Idle time cools a warm-up, over as long as it takes to warm. Under one cold interval does not.
+    pub fn warmth(&self, at: Nanos) -> f64 {
+        let (Kind::WarmUp { over }, &State::Bucket { paid_at, warmth }) = (self.kind, &self.state)
+        else {
+            return 0.0;
+        };
+        let idle = (self.issued(at) - paid_at) as f64 / self.rate() as f64;
+        let cold_interval = COLD_FACTOR * self.period as f64 / self.count as f64;
+        if idle < cold_interval.min(over as f64) {
+            warmth
+        } else {
+            (warmth - idle / over as f64).max(0.0)
+        }
+    }
+
+    /// The warmth after `cost` more, and what that costs beyond its plain price. The price of a
+    /// token falls in a line from the cold factor to 1, which it reaches at half warmth.
+    fn warmed(&self, at: Nanos, cost: i128) -> (f64, Parts) {
+        let Kind::WarmUp { over } = self.kind else { return (0.0, 0) };
+        let tokens_to_warm = (over * self.rate()) as f64 / TOKEN as f64;
+        let before = self.warmth(at);
+        let after = (before + cost as f64 / tokens_to_warm).min(1.0);
+        let area_left = |warmth: f64| (COLD_FACTOR - 1.0) * (0.5 - warmth).max(0.0).powi(2);
+        // The library keeps the warmth in 16 bits.
+        let error = self.lean.pick(1.0, -1.0) / 4_096.0;
+        let share = area_left(before + error) - area_left(after + error) - error * 0.25;
+        let rounding = self.lean.pick(-1, 1) * self.precision() * self.rate();
+        (after, (share.max(0.0) * tokens_to_warm * TOKEN as f64) as Parts + rounding)
+    }
+}

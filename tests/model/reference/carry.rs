@@ -1,0 +1,96 @@
+//! What a change of quota does to an account: no amnesty, and no trap.
+
+use super::account::{Account, Parts, State, TOKEN, Windows, div_ceil, least};
+use crate::verbs::{Nanos, UNLIMITED};
+
+impl Account {
+    /// What was spent stays spent, up to the new burst. Debt keeps its time under a slower quota, and
+    /// its tokens under a faster one.
+    pub fn carry(&self, new: &Self, now: Nanos) -> Parts {
+        if self.spent(now) == 0 || new.burst == UNLIMITED {
+            return 0;
+        }
+        let in_debt = self.time_in_debt(now);
+        let debt = match new.is_continuous() {
+            true => new.rate() * in_debt,
+            false => new.count * div_ceil(in_debt, new.period) * TOKEN,
+        };
+        let rounding = self.precision() * self.rate();
+        let is_whole = self.spent(now) % TOKEN == 0;
+        let spent =
+            self.spent(now) + self.lean.pick(-rounding, if is_whole { 0 } else { rounding });
+        spent.clamp(0, new.burst * TOKEN + debt)
+    }
+
+    fn time_in_debt(&self, now: Nanos) -> Nanos {
+        let time = least(0, |wait| self.spent(now + wait) <= self.burst * TOKEN);
+        (time + time.signum() * self.lean.pick(-1, 1) * self.precision()).max(0)
+    }
+
+    /// The empty account `new`, with this one's spending carried into it.
+    pub fn carried_into(&self, mut new: Self, now: Nanos) -> Self {
+        if let State::Permits(_) = self.state {
+            return Self { state: self.state.clone(), ..new };
+        }
+        let carry = self.carry(&new, now);
+        let tokens = div_ceil(carry, TOKEN);
+        new.state = match (&self.state, &new.state) {
+            (_, State::Bucket { .. }) => {
+                let is_exact = carry % TOKEN == 0 && new.precision() == 1;
+                let rounding =
+                    if is_exact { 0 } else { self.lean.pick(-1, 1) * new.precision() * new.rate() };
+                let spent = if new.is_continuous() {
+                    carry + rounding * carry.signum()
+                } else {
+                    tokens * TOKEN
+                };
+                State::Bucket { paid_at: new.issued(now) + spent, warmth: self.warmth(now) }
+            }
+            (_, State::Windows(_)) => self.carried_into_windows(&new, tokens, now),
+            (State::Log(times), State::Log(_)) => State::Log(self.live(times, now).to_vec()),
+            (_, State::Log(_)) if tokens > new.count => {
+                State::Log(vec![now + self.time_in_debt(now); new.count as usize])
+            }
+            (_, State::Log(_)) => State::Log(vec![now; tokens as usize]),
+            _ => State::Uncounted,
+        };
+        new
+    }
+
+    fn carried_into_windows(&self, new: &Self, tokens: i128, now: Nanos) -> State {
+        let open = now / new.period;
+        let (previous, current) = match self.state {
+            State::Windows(old) if self.period == new.period && old.open <= open => {
+                let old = self.rolled(old, now);
+                (old.previous.min(new.count), old.current.min(new.count))
+            }
+            // As much as fits goes into the previous count. Several counts can weigh the same.
+            _ => {
+                let weighing = |weight| least(0, |count| new.weight(count, now) >= weight);
+                (self.lean.pick(weighing(tokens), weighing(tokens + 1) - 1).min(new.count), 0)
+            }
+        };
+        match current.max(tokens - new.weight(previous, now)) {
+            current if current <= new.count => State::Windows(Windows { open, previous, current }),
+            _ => new.filled(now, tokens),
+        }
+    }
+
+    /// Leaves at most one burst of debt.
+    pub fn cut_debt(&mut self, now: Nanos) {
+        let excess = self.spent(now) - 2 * self.burst.min(u32::MAX.into()) * TOKEN;
+        let rounding = self.lean.pick(-1, 1) * self.precision() * self.rate();
+        match &mut self.state {
+            State::Log(times) => {
+                let latest = now + self.lean.pick(0, self.period);
+                times.iter_mut().for_each(|time| *time = latest.min(*time));
+                self.refund(now, self.lean.pick(excess.max(0) / TOKEN, 0));
+            }
+            State::Windows(_) if excess > 0 => self.state = self.filled(now, 2 * self.burst),
+            State::Bucket { paid_at, .. } if excess > -rounding.abs() => {
+                *paid_at += rounding - excess
+            }
+            _ => {}
+        }
+    }
+}

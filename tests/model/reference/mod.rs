@@ -1,0 +1,312 @@
+//! The right answer to each verb, in exact numbers and with no concern for speed.
+
+mod account;
+mod carry;
+mod limit;
+mod waiting;
+
+use std::cmp::Reverse;
+
+use tickgate::Reason;
+
+use crate::verbs::*;
+use account::{Account, State};
+use limit::{Key, Limit};
+use waiting::Waiter;
+
+/// Where the library may round, or its meaning leaves a choice, one model takes each extreme. The
+/// library must answer between the two. Everywhere else they are the same, and it must be exact.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lean {
+    Lenient,
+    Strict,
+}
+
+impl Lean {
+    fn pick<T>(self, lenient: T, strict: T) -> T {
+        if self == Self::Lenient { lenient } else { strict }
+    }
+}
+
+const EVERYONE: Who = Who { key: 0, tier: 0 };
+
+pub struct Model {
+    lean: Lean,
+    pub now: Nanos,
+    main: Limit,
+    second: Limit,
+    edits: usize,
+    reservations: Vec<Reservation>,
+    held: Vec<Held>,
+    waiters: Vec<Waiter>,
+    /// Since when nothing but time has changed for the first waiter.
+    front_since: Nanos,
+}
+
+struct Reservation {
+    key: usize,
+    due: Nanos,
+    before: Key,
+    after: Key,
+}
+
+/// Work in flight, and what it was charged by each limit.
+#[derive(Default)]
+struct Held {
+    key: usize,
+    permits: i128,
+    charges: [Option<Charge>; 2],
+}
+
+struct Charge {
+    cost: i128,
+    at: Nanos,
+    after: Key,
+}
+
+impl Held {
+    fn permits(key: usize, permits: i128) -> Self {
+        Self { key, permits, ..Self::default() }
+    }
+}
+
+impl Model {
+    pub fn new(setup: &Setup, lean: Lean) -> Self {
+        let (mut main, now) = (Limit::new(setup.main, lean), setup.built_at);
+        for Key { account, .. } in &mut main.keys {
+            account.spend(now, setup.starting_level.map_or(0, |level| account.burst - level));
+        }
+        Self {
+            lean,
+            now,
+            main,
+            second: Limit::new(setup.second, lean),
+            edits: 0,
+            reservations: Vec::new(),
+            held: Vec::new(),
+            waiters: Vec::new(),
+            front_since: now,
+        }
+    }
+
+    /// Each key, in the tier that it is in.
+    pub fn everybody(&self) -> Vec<Who> {
+        self.main
+            .keys
+            .iter()
+            .enumerate()
+            .map(|(key, state)| Who { key, tier: state.tier })
+            .collect()
+    }
+
+    pub fn wait(&self, who: Who, cost: i128) -> Option<Nanos> {
+        self.main.look(who, self.now).account.wait(self.now, cost)
+    }
+
+    /// Whether `verb` can be done now, and has one right answer.
+    pub fn defines(&self, verb: &Verb) -> bool {
+        let is_defined = match *verb {
+            Verb::Cancel(_) => !self.reservations.is_empty(),
+            Verb::Finish { .. } => !self.held.is_empty(),
+            Verb::Abandon(_) | Verb::Poll => !self.waiters.is_empty(),
+            Verb::Acquire { .. } => !self.main.config.shadow,
+            // A quota of zero has no rate at which to pay a debt off.
+            Verb::Charge(who, _) => self.main.look(who, self.now).account.burst > 0,
+            // Which of two light keys a full table forgets is up to the library.
+            Verb::Flood { stay: true } => {
+                let is_idle = |account: &Account| account.spent(self.now) == 0;
+                let is_light = |key: &Key| {
+                    matches!(key.account.kind, Kind::WarmUp { .. } | Kind::Leaky { .. })
+                        || (key.account.remaining(self.now) > 0
+                            && !(is_idle(&key.account) && key.set_aside.iter().all(is_idle)))
+                };
+                self.newcomer().limit() > 1 && !self.main.keys.iter().any(is_light)
+            }
+            _ => true,
+        };
+        is_defined
+            && self.waiters.first().is_none_or(|front| self.defines_while_waiting(verb, front))
+    }
+
+    pub fn apply(&mut self, verb: &Verb) -> Answer {
+        let now = self.now;
+        if !matches!(verb, Verb::Poll) {
+            self.front_since = now;
+        }
+        match *verb {
+            Verb::Advance(by) => self.now += by,
+            Verb::Approach { .. } => unreachable!("a run turns it into `Advance`"),
+            Verb::Peek(who) => return self.main.look(who, now).budget(now),
+            Verb::PeekSecond => return self.second.keys[0].budget(now),
+            Verb::Check(_, 1..) | Verb::Reserve { cost: 1.., .. } if self.gives_permits() => {
+                return self.shadowed(Answer::of(Outcome::Refused(Reason::NeedsPermit)));
+            }
+            Verb::Check(who, cost) if self.waiters.iter().any(|waiter| waiter.who == who) => {
+                let reason = self.main.look(who, now).account.refusal(now, cost, false);
+                return Answer::of(Outcome::Refused(reason));
+            }
+            Verb::Check(who, cost) => return self.take(who, cost, 0).0,
+            Verb::Reserve { who, cost, max_wait } => return self.reserve(who, cost, max_wait),
+            Verb::Cancel(nth) => return Answer::whether(self.cancel(nth)),
+            Verb::Charge(..) if self.gives_permits() => return Answer::whether(false),
+            Verb::Charge(_, 0) | Verb::Refund(_, 0) => {}
+            Verb::Charge(who, cost) => {
+                self.main.enter(who, cost, now);
+                self.edit(who.key).account.spend(now, cost);
+            }
+            Verb::Refund(who, cost) => self.edit(who.key).account.refund(now, cost),
+            Verb::Reset(who) => self.edit(who.key).reset(),
+            Verb::Permit(who, cost) => {
+                let (answer, wait) = self.take(who, cost, 0);
+                if !answer.is_refusal() {
+                    self.held.push(Held::permits(who.key, wait.map_or(0, |_| cost)));
+                }
+                return answer;
+            }
+            Verb::Request(who, cost) => {
+                let answer = self.start(who, cost);
+                if !answer.is_refusal() {
+                    self.finish(0, false);
+                }
+                return answer;
+            }
+            Verb::Start(who, cost) => return self.start(who, cost),
+            Verb::Finish { nth, refund } => self.finish(nth, refund),
+            Verb::Acquire { who, cost, max_wait } => return self.acquire(who, cost, max_wait),
+            Verb::Poll => return self.poll(),
+            Verb::Abandon(nth) => _ = take_nth(&mut self.waiters, nth),
+            Verb::Change(change) => self.main.configure(self.main.config.changed(change), now),
+            Verb::Reload(ref changes) => {
+                self.main.configure(self.main.config.reloaded(changes), now)
+            }
+            Verb::Flood { .. } => {
+                let passes = self.newcomer().burst > 0 || self.main.config.shadow;
+                let admitted = if passes { FLOOD as i128 } else { 0 };
+                return Answer::DONE.with("admitted", admitted).with("over_max_keys", 0);
+            }
+        }
+        Answer::DONE
+    }
+
+    fn gives_permits(&self) -> bool {
+        self.main.config.base.0 == Kind::Concurrency
+    }
+
+    fn newcomer(&self) -> Account {
+        Account::new(self.main.config.base, self.lean)
+    }
+
+    /// The key, for a change to its account.
+    fn edit(&mut self, key: usize) -> &mut Key {
+        self.edits += 1;
+        self.main.keys[key].edit = self.edits;
+        &mut self.main.keys[key]
+    }
+
+    fn shadowed(&self, answer: Answer) -> Answer {
+        match answer.outcome {
+            Outcome::Refused(reason) if self.main.config.shadow => {
+                Answer { outcome: Outcome::WouldRefuse(reason), ..answer }
+            }
+            _ => answer,
+        }
+    }
+
+    /// Spends `cost` at the first instant at which it fits, and gives the wait if it did.
+    fn take(&mut self, who: Who, cost: i128, max_wait: Nanos) -> (Answer, Option<Nanos>) {
+        let (key, now) = (self.main.enter(who, cost, self.now), self.now);
+        match key.decide(now, cost, max_wait) {
+            Ok(_) if cost == 0 => (key.budget(now), Some(0)),
+            Ok(wait) => {
+                let key = self.edit(who.key);
+                key.account.spend(now + wait, cost);
+                (key.budget(now), Some(wait))
+            }
+            Err(reason) => (self.shadowed(key.refused(now, cost, reason)), None),
+        }
+    }
+
+    fn reserve(&mut self, who: Who, cost: i128, max_wait: Nanos) -> Answer {
+        let before = self.main.look(who, self.now);
+        let (answer, wait) = self.take(who, cost, max_wait);
+        let delay = if self.main.config.shadow { 0 } else { wait.unwrap_or(0) };
+        if !answer.is_refusal() {
+            let (due, after) = (self.now + delay, self.main.keys[who.key].clone());
+            self.reservations.push(Reservation { key: who.key, due, before, after });
+        }
+        answer.with("delay", delay)
+    }
+
+    /// A reservation is given back if it is not yet due, and nothing has happened to the key since.
+    fn cancel(&mut self, nth: usize) -> bool {
+        let Reservation { key, due, before, after } = take_nth(&mut self.reservations, nth);
+        let key = &mut self.main.keys[key];
+        let is_untouched = (key.edit, key.moves) == (after.edit, after.moves);
+        let cancels = self.now < due && self.lean.pick(key.account == after.account, is_untouched);
+        if cancels {
+            (key.account, key.edit) = (before.account, before.edit);
+        }
+        cancels
+    }
+
+    /// Charges both limits, or neither.
+    fn start(&mut self, who: Who, cost: i128) -> Answer {
+        let (now, costs, shadow) = (self.now, [cost, cost.min(1)], self.main.config.shadow);
+        let keys = [self.main.enter(who, cost, now), self.second.look(EVERYONE, now)];
+        // Of two that tie, either may be named.
+        let order = self.lean.pick([0, 1], [1, 0]);
+        let enforced = order.into_iter().filter(|&nth| nth == 1 || !shadow);
+        let refusals = enforced.clone().filter_map(|nth| {
+            let reason = keys[nth].decide(now, costs[nth], 0).err()?;
+            Some(keys[nth].refused(now, costs[nth], reason).with("which", nth as i128))
+        });
+        if let Some(refusal) = refusals.max_by_key(|refusal| refusal.get("retry_after")) {
+            return refusal;
+        }
+
+        let (answer, wait) = self.take(who, cost, 0);
+        self.second.keys[0].account.spend(now, costs[1]);
+        let charge = |cost, after: &Key| Charge { cost, at: now, after: after.clone() };
+        let charges = [
+            wait.map(|_| charge(cost, &self.main.keys[who.key])),
+            Some(charge(costs[1], &self.second.keys[0])),
+        ];
+        self.held.push(Held { charges, ..Held::permits(who.key, wait.map_or(0, |_| cost)) });
+
+        let budgets = [answer.clone(), self.second.keys[0].budget(now)];
+        let repeats = |nth: usize| budgets[nth].get("remaining").unwrap().checked_div(costs[nth]);
+        let slowness = |nth: usize| Reverse(budgets[nth].get("reset_after"));
+        match enforced.min_by_key(|&nth| (repeats(nth), slowness(nth))) {
+            Some(tightest) if cost > 0 => {
+                Answer { outcome: answer.outcome, ..budgets[tightest].clone() }
+                    .with("which", tightest as i128)
+            }
+            _ => Answer::DONE,
+        }
+    }
+
+    fn finish(&mut self, nth: usize, refund: bool) {
+        let Held { key, permits, charges: [main, second] } = take_nth(&mut self.held, nth);
+        let now = self.now;
+        self.main.keys[key].account.release(permits);
+        self.second.keys[0].account.release(second.as_ref().map_or(0, |charge| charge.cost));
+        if let Some(charge) = main.filter(|_| refund) {
+            charge.refund(self.edit(key), now);
+        }
+        if let Some(charge) = second.filter(|_| refund) {
+            charge.refund(&mut self.second.keys[0], now);
+        }
+    }
+}
+
+impl Charge {
+    fn refund(&self, key: &mut Key, now: Nanos) {
+        let then = &self.after.account;
+        if key.moves == self.after.moves {
+            key.account.refund_late(now, self.cost, self.at, then);
+        } else if then.state != State::Uncounted {
+            // After a change of quota, the charge is no longer told apart from the rest.
+            key.account.refund(now, then.lean.pick(self.cost, 0));
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Waiters, for one key at a time. Each is served at the first instant at which its cost fits, first
+//! come, first served, and costs nothing until then.
+
+use tickgate::Reason;
+
+use super::{Held, Model};
+use crate::verbs::{Answer, Change, FOREVER, Kind, Nanos, Outcome, Verb, Who};
+
+pub struct Waiter {
+    pub who: Who,
+    cost: i128,
+    max_wait: Nanos,
+}
+
+impl Model {
+    /// Whether the answer to `verb` is settled while there are waiters. What a waiter has reserved
+    /// shows in its key's figures, and how much that is, is up to the library.
+    pub(super) fn defines_while_waiting(&self, verb: &Verb, front: &Waiter) -> bool {
+        match *verb {
+            Verb::Acquire { who, cost, max_wait } => {
+                who == front.who && cost > 0 && max_wait == FOREVER
+            }
+            Verb::Check(who, cost) if who == front.who => cost > 0,
+            Verb::Refund(..) | Verb::Reset(_) => true,
+            Verb::Change(Change::SetShadow(_)) | Verb::Cancel(_) | Verb::Flood { .. } => false,
+            // A change may refuse a waiter that it leaves no hope, at once or in its turn.
+            Verb::Change(_) => self.waiters.len() == 1 && front.max_wait == FOREVER,
+            _ => verb.who().is_none_or(|who| who.key != front.who.key),
+        }
+    }
+
+    /// When the first waiter is served, if time alone will do.
+    pub fn next_due(&self) -> Option<Nanos> {
+        let front = self.waiters.first()?;
+        let key = self.main.look(front.who, self.now);
+        Some(self.front_since + key.account.wait(self.front_since, front.cost)?)
+    }
+
+    pub(super) fn acquire(&mut self, who: Who, cost: i128, max_wait: Nanos) -> Answer {
+        let mut key = self.main.enter(who, cost, self.now);
+        for waiter in &self.waiters {
+            let wait = key.account.wait(self.now, waiter.cost).unwrap_or(0);
+            key.account.spend(self.now + wait, waiter.cost);
+        }
+        match key.decide(self.now, cost, max_wait) {
+            Ok(_) | Err(Reason::TooManyInFlight) => {
+                self.waiters.push(Waiter { who, cost, max_wait });
+                Answer::DONE
+            }
+            Err(reason) => Answer::of(Outcome::Refused(reason)),
+        }
+    }
+
+    pub(super) fn poll(&mut self) -> Answer {
+        let mut served = 0;
+        while let Some(&Waiter { who, cost, .. }) = self.waiters.first() {
+            let account = self.main.look(who, self.now).account;
+            match self.next_due() {
+                Some(due) if due <= self.now => {
+                    self.edit(who.key).account.spend(due, cost);
+                    if account.kind == Kind::Concurrency {
+                        self.held.push(Held::permits(who.key, cost));
+                    }
+                    (self.front_since, served) = (due, served + 1);
+                }
+                _ if cost > account.burst => {}
+                _ => break,
+            }
+            self.waiters.remove(0);
+        }
+        Answer::DONE.with("served", served).with("waiting", self.waiters.len() as i128)
+    }
+}

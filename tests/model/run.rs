@@ -1,0 +1,162 @@
+//! Runs cases against a place and the model, and shrinks one on which they differ.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use tickgate::ManualClock;
+
+use crate::cases::case;
+use crate::places::{Outstanding, Place};
+use crate::reference::{Lean, Model};
+use crate::verbs::{Answer, DAY, Nanos, Setup, Verb, duration};
+
+const CASES: u64 = 400;
+/// Well within the life of a limiter.
+const LONGEST_ADVANCE: Nanos = 60 * DAY;
+
+pub fn agrees<P: Place>(build: impl Fn(&Setup, &ManualClock) -> P) {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    let (seeds, time) = match (number("MODEL_SEED"), number("MODEL_SECONDS")) {
+        (Some(seed), _) => (seed..seed + 1, Duration::MAX),
+        (_, Some(seconds)) => (fastrand::u64(..1 << 40)..u64::MAX, Duration::from_secs(seconds)),
+        _ => (0..CASES, Duration::MAX),
+    };
+    let (started, mut cases, mut answers) = (Instant::now(), 0, 0);
+    for seed in seeds.take_while(|_| started.elapsed() < time) {
+        let (setup, verbs) = case(seed);
+        match run(&build, &setup, &verbs) {
+            Ok(compared) => (cases, answers) = (cases + 1, answers + compared),
+            Err(_) => panic!("MODEL_SEED={seed}\n{}", shrunk(&build, &setup, verbs)),
+        }
+    }
+    println!("{answers} answers agree in {cases} cases");
+}
+
+/// Drops verbs for as long as the case still fails, and describes what is left.
+fn shrunk<P: Place>(
+    build: &impl Fn(&Setup, &ManualClock) -> P,
+    setup: &Setup,
+    mut verbs: Vec<Verb>,
+) -> String {
+    let mut length = usize::MAX;
+    while verbs.len() < length {
+        length = verbs.len();
+        for nth in (0..length).rev() {
+            let fewer = [&verbs[..nth], &verbs[nth + 1..]].concat();
+            if run(build, setup, &fewer).is_err() {
+                verbs = fewer;
+            }
+        }
+    }
+    let story = run(build, setup, &verbs).err().unwrap_or("It passed when run again.".into());
+    format!("{setup:?}\n{story}")
+}
+
+/// How many answers agreed, or else the verbs up to the one that did not.
+fn run<P: Place>(
+    build: &impl Fn(&Setup, &ManualClock) -> P,
+    setup: &Setup,
+    verbs: &[Verb],
+) -> Result<usize, String> {
+    let clock = ManualClock::new();
+    clock.advance(duration(setup.built_at));
+    let mut run = Run {
+        place: build(setup, &clock),
+        clock,
+        outstanding: Outstanding::default(),
+        models: [Lean::Lenient, Lean::Strict].map(|lean| Model::new(setup, lean)),
+        done: Vec::new(),
+        compared: 0,
+    };
+    let steps = AssertUnwindSafe(|| verbs.iter().try_for_each(|verb| run.step(verb)));
+    match catch_unwind(steps)
+        .unwrap_or_else(|_| Err(Stop::Differs("The next verb panicked.".into())))
+    {
+        Ok(()) | Err(Stop::TooCloseToCall) => Ok(run.compared),
+        Err(Stop::Differs(how)) => {
+            Err(run.done.iter().map(|verb| format!("  {verb:?}\n")).chain([how]).collect())
+        }
+    }
+}
+
+enum Stop {
+    Differs(String),
+    /// The two models have parted ways, and the library may follow either.
+    TooCloseToCall,
+}
+
+struct Run<P> {
+    place: P,
+    clock: ManualClock,
+    outstanding: Outstanding,
+    models: [Model; 2],
+    done: Vec<Verb>,
+    compared: usize,
+}
+
+impl<P: Place> Run<P> {
+    /// Does the verb, lets the waiters run, and looks at every budget.
+    fn step(&mut self, verb: &Verb) -> Result<(), Stop> {
+        let verb = self.timed(verb);
+        if self.compare(&verb)? {
+            self.done.push(verb);
+            self.compare(&Verb::Poll)?;
+            for peek in self.models[0].everybody().into_iter().map(Verb::Peek) {
+                self.compare(&peek)?;
+            }
+            self.compare(&Verb::PeekSecond)?;
+        }
+        Ok(())
+    }
+
+    /// Works out how far the clock moves. It stops when a waiter is due, as a punctual timer would.
+    fn timed(&self, verb: &Verb) -> Verb {
+        let [lenient, strict] = &self.models;
+        let by = match *verb {
+            Verb::Advance(by) => by,
+            Verb::Approach { who, cost, stop_short: true } => {
+                lenient.wait(who, cost).unwrap_or(0) - 1
+            }
+            Verb::Approach { who, cost, .. } => strict.wait(who, cost).unwrap_or(0),
+            _ => return verb.clone(),
+        };
+        let until_due = strict.next_due().map_or(by, |due| due - strict.now);
+        Verb::Advance(by.min(until_due).clamp(0, LONGEST_ADVANCE))
+    }
+
+    /// Tells whether the verb was done: the model must define it, and the place must have it.
+    fn compare(&mut self, verb: &Verb) -> Result<bool, Stop> {
+        if !self.models.iter().all(|model| model.defines(verb)) {
+            return Ok(false);
+        }
+        let answer = match *verb {
+            Verb::Advance(by) => {
+                self.clock.advance(duration(by));
+                Some(Answer::DONE)
+            }
+            _ => self.outstanding.apply(verb),
+        };
+        let Some(got) = answer.or_else(|| self.place.apply(verb, &mut self.outstanding)) else {
+            return Ok(false);
+        };
+        let [lenient, strict] = self.models.each_mut().map(|model| model.apply(verb));
+        let is_between = |&(name, value): &(&str, i128)| {
+            let ends = lenient.get(name).zip(strict.get(name));
+            ends.is_none_or(|(one, other)| (one.min(other)..=one.max(other)).contains(&value))
+        };
+        let differ = |name| lenient.get(name) != strict.get(name);
+        let have_parted = lenient.outcome != strict.outcome || differ("served");
+        if ![lenient.outcome, strict.outcome].contains(&got.outcome)
+            || !(have_parted || got.figures.iter().all(is_between))
+        {
+            return Err(Stop::Differs(format!(
+                "  {verb:?}\nanswered {got:?}\nexpected {lenient:?}\nor up to {strict:?}"
+            )));
+        }
+        self.compared += 1;
+        if have_parted || (matches!(verb, Verb::Peek(_)) && differ("remaining")) {
+            return Err(Stop::TooCloseToCall);
+        }
+        Ok(true)
+    }
+}
