@@ -58,9 +58,9 @@ pub use clock::{Clock, ManualClock};
 pub use error::ConfigError;
 pub use key::{AsKey, Key};
 #[cfg(feature = "tokio")]
-pub use limiter::acquire_all;
+pub use limiter::{AcquireOwned, acquire_all};
 pub use limiter::{
-    Admitted, Allowed, Ask, Budget, Builder, Denied, KeyedLimiter, Lease, Limiter, Permit,
+    Admitted, Allowed, Ask, Asks, Budget, Builder, Denied, KeyedLimiter, Lease, Limiter, Permit,
     Reservation, acquire_all_blocking, check_all,
 };
 pub use quota::{Quota, QuotaError};

@@ -80,7 +80,10 @@ impl Log {
                 let cost = self.remaining(rule, now).min(most).max(least);
                 (cost, self.grant(rule, now, cost, 0, 0))
             }
-            Op::Serve { cost, since } => {
+            Op::Serve { cost, since, held } => {
+                if cost <= rule.limit {
+                    self.remove(rule, now, held, Nanos::MAX);
+                }
                 (cost, self.grant(rule, since.min(now), cost, 0, Nanos::MAX))
             }
             Op::Charge { cost } => (cost, Ok(now)),
@@ -88,9 +91,9 @@ impl Log {
                 self.remove(rule, now, cost, charged_at);
                 (0, Ok(now))
             }
-            Op::Reset => {
+            Op::Reset { keep } => {
                 self.remove(rule, now, u64::MAX, Nanos::MAX);
-                (0, Ok(now))
+                (keep, Ok(now))
             }
             Op::Undo(last) | Op::Redate(last, _) if last.after != before => (0, Ok(now)),
             Op::Undo(last) => {

@@ -1,6 +1,6 @@
 //! The verbs, each written once over any rule.
 
-use super::{Rule, Word};
+use super::{Rule, Word, tokens};
 use crate::Reason;
 use crate::time::{HORIZON, Nanos};
 
@@ -23,9 +23,11 @@ pub(crate) enum Op {
         most: u64,
     },
     /// Spends `cost` for a waiter that reached the front at `since`, however long it must wait.
+    /// In the same step it first gives back `held`, the waiter's earlier reservation.
     Serve {
         cost: u64,
         since: Nanos,
+        held: u64,
     },
     Charge {
         cost: u64,
@@ -35,7 +37,10 @@ pub(crate) enum Op {
         cost: u64,
         charged_at: Nanos,
     },
-    Reset,
+    /// Forgets all that was spent but `keep`, which a waiter has reserved.
+    Reset {
+        keep: u64,
+    },
     /// Takes a charge back whole, if nothing has changed the budget since.
     Undo(Receipt),
     /// Dates a charge at the later time when its request really went, on the same condition.
@@ -94,16 +99,17 @@ impl Op {
                 let cost = rule.remaining(word, now).min(most).max(least);
                 (cost, take(rule, word, now, cost, 0))
             }
-            Self::Serve { cost, since } => {
-                (cost, reserve(rule, word, since.min(now), cost, Nanos::MAX))
+            Self::Serve { cost, since, held } => {
+                let freed = if held == 0 { word } else { rule.refund(word, now, held, now) };
+                (cost, reserve(rule, freed, since.min(now), cost, Nanos::MAX))
             }
             Self::Charge { cost: 0 } => (0, done(word)),
             Self::Charge { cost } => (cost, done(rule.charge(word, now, cost))),
             Self::Refund { cost, charged_at } => {
                 (cost, done(rule.refund(word, now, cost, charged_at.min(now))))
             }
-            Self::Reset if rule.is_idle(word, now) => (0, done(word)),
-            Self::Reset => (0, done(rule.with_spent(0, now))),
+            Self::Reset { keep: 0 } if rule.is_idle(word, now) => (0, done(word)),
+            Self::Reset { keep } => (0, done(rule.with_spent(tokens(keep), now))),
             Self::Undo(last) | Self::Redate(last, _)
                 if (last.version, last.after) != (version, word) =>
             {

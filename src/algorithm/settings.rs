@@ -62,15 +62,7 @@ impl Algorithm {
 
     /// What `self` means when it is given to a limiter that runs `current`.
     pub(crate) fn replacing(self, current: &Self) -> Result<Self, ConfigError> {
-        let is_all_or_nothing = self.quota.is_unlimited() || self.quota.refuses_all();
         match (self.kind, current.family()) {
-            (Kind::Unchosen, Family::Permits) if !is_all_or_nothing => {
-                Err(ConfigError::new(format!(
-                    "expected `Concurrency` for a limit on work in flight, found the rate `{}`; \
-                 for example `reconfigure(Concurrency::new(10))`",
-                    self.quota
-                )))
-            }
             (Kind::Unchosen, _) => Ok(Self { kind: current.kind, ..self }),
             (_, family) if family == self.family() => Ok(self),
             _ => Err(ConfigError::new(

@@ -43,6 +43,20 @@ macro_rules! answers {
             }
         }
 
+        /// Answers are equal if they give the same figures.
+        impl PartialEq for $name {
+            fn eq(&self, other: &Self) -> bool {
+                let figures = |answer: &Self| {
+                    let refusal = answer.0.refusal.map(|reason| (reason, answer.0.retry_after()));
+                    let budget = (answer.limit(), answer.remaining(), answer.reset_after());
+                    (refusal, budget, answer.name(), answer.is_degraded())
+                };
+                figures(self) == figures(other)
+            }
+        }
+
+        impl Eq for $name {}
+
         impl fmt::Debug for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 self.0.debug(f.debug_struct(stringify!($name)))

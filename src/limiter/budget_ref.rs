@@ -12,6 +12,7 @@ use crate::limiter::{Allowed, Budget, Denied};
 use crate::raw::cold;
 use crate::table::Fingerprint;
 use crate::time::Nanos;
+use crate::wait::Target;
 
 #[derive(Clone, Copy)]
 pub(crate) struct BudgetRef<'a> {
@@ -19,12 +20,12 @@ pub(crate) struct BudgetRef<'a> {
     pub(crate) key: Option<Fingerprint>,
 }
 
-impl BudgetRef<'_> {
+impl<'a> BudgetRef<'a> {
     /// Only the bucket's path is inlined into the caller. The rest is one call away.
     #[inline(always)]
     pub(crate) fn check(self, cost: u64) -> Result<Allowed, Denied> {
         match self.try_run::<Bucket>(Op::check(cost)) {
-            Some(outcome) => self.inner.reporting.answer(outcome.verdict),
+            Some(outcome) => self.answer(outcome.verdict, cost),
             None => self.check_out_of_line(cost),
         }
     }
@@ -32,6 +33,7 @@ impl BudgetRef<'_> {
     #[inline(always)]
     pub(crate) fn check_out_of_line(self, cost: u64) -> Result<Allowed, Denied> {
         match self.key {
+            _ if cost == 0 => Ok(Allowed(self.peek().0)),
             None => check_direct(self.inner, cost),
             Some(Fingerprint { hash, rest: None }) => check_narrow(self.inner, hash, cost),
             Some(Fingerprint { hash, rest: Some(rest) }) => {
@@ -84,10 +86,31 @@ impl BudgetRef<'_> {
         self.try_run::<Bucket>(op).unwrap_or_else(|| self.run(op))
     }
 
-    /// Runs an op that spends and returns no permit, which a concurrency limit must refuse.
+    /// As `run_soon`, but a refusal first takes back the permits of futures that nobody polls.
+    pub(crate) fn run_or_reclaim(self, op: Op) -> Outcome {
+        let (outcome, queues) = (self.run_soon(op), &self.inner.queues);
+        let is_short = outcome.verdict.refusal == Some(Reason::TooManyInFlight);
+        if is_short && !queues.is_empty() && queues.reclaim(self.target()) {
+            return self.run(op);
+        }
+        outcome
+    }
+
+    /// Runs an op that spends `cost` and returns no permit, which a concurrency limit must refuse.
     #[inline]
-    pub(crate) fn run_on_rate(self, op: Op) -> Outcome {
-        if self.gives_permits() { self.needs_permit() } else { self.run_soon(op) }
+    pub(crate) fn run_on_rate(self, cost: u64, op: Op) -> Outcome {
+        if self.gives_permits() && cost > 0 { self.needs_permit() } else { self.run_soon(op) }
+    }
+
+    /// The verdict as the caller is to see it. A cost of zero only looks, and is not counted.
+    #[inline(always)]
+    pub(crate) fn answer(self, verdict: Verdict, cost: u64) -> Result<Allowed, Denied> {
+        let reporting = &self.inner.reporting;
+        if cost == 0 { Ok(Allowed(reporting.named(verdict))) } else { reporting.answer(verdict) }
+    }
+
+    pub(crate) fn target(self) -> Target<'a> {
+        self.inner.target(self.key)
     }
 
     #[cold]
@@ -105,41 +128,40 @@ impl BudgetRef<'_> {
         Budget(self.inner.reporting.named(self.run_soon(Op::look(0)).verdict))
     }
 
-    #[track_caller]
     pub(crate) fn charge(self, cost: u64) -> bool {
-        self.expect_rate("charge");
-        self.run_soon(Op::Charge { cost }).verdict.refusal.is_none()
+        !self.gives_permits() && self.run_soon(Op::Charge { cost }).verdict.refusal.is_none()
     }
 
-    #[track_caller]
     pub(crate) fn refund(self, cost: u64) {
-        self.expect_rate("refund");
-        self.credit(Op::refund(cost));
+        if !self.gives_permits() {
+            self.credit(Op::refund(cost));
+        }
     }
 
-    #[track_caller]
     pub(crate) fn reset(self) {
-        self.expect_rate("reset");
-        let reset = || self.run(Op::Reset);
-        self.inner.queues.held_around(&self.inner.budgets, self.key..=self.key, reset);
+        if !self.gives_permits() {
+            self.inner.queues.reset(self.target());
+        }
     }
 
-    /// Runs an op that frees some budget, lets those who wait for it look again, and tells if it
-    /// changed anything.
+    /// Runs an op that frees some budget, serves those who wait for it, and tells if it changed
+    /// anything.
     #[inline(never)]
     pub(crate) fn credit(self, op: Op) -> bool {
-        self.inner
-            .queues
-            .around(&self.inner.budgets, self.key..=self.key, || self.run(op).changed())
+        let changed = self.run(op).changed();
+        if changed && !self.inner.queues.is_empty() {
+            self.inner.queues.changed(self.target());
+        }
+        changed
     }
 
     /// Gives `count` permits back.
     #[inline(always)]
     pub(crate) fn release(self, count: u64) {
-        let left = if self.try_run::<InFlight>(Op::refund(count)).is_some() { 0 } else { count };
-        // With nothing left to give, it only wakes the waiters.
-        if left > 0 || !self.inner.queues.is_empty() {
-            self.aside().credit(Op::refund(left));
+        if self.try_run::<InFlight>(Op::refund(count)).is_none() {
+            self.aside().credit(Op::refund(count));
+        } else if !self.inner.queues.is_empty() {
+            self.inner.queues.changed(self.aside().target());
         }
     }
 
@@ -166,14 +188,6 @@ impl BudgetRef<'_> {
 
     pub(crate) fn now(self) -> Nanos {
         self.inner.budgets.meter.fresh_now()
-    }
-
-    #[track_caller]
-    fn expect_rate(self, verb: &str) {
-        assert!(
-            !self.gives_permits(),
-            "`{verb}` has no meaning for a concurrency limit: take and drop permits"
-        );
     }
 }
 

@@ -8,7 +8,7 @@ use crate::key::Seeds;
 use crate::limiter::Reporting;
 use crate::sync::{Mutex, lock};
 use crate::table::Fingerprint;
-use crate::wait::WaitQueues;
+use crate::wait::{Target, WaitQueues};
 use crate::{ConfigError, Quota};
 
 pub(crate) struct LimiterInner {
@@ -89,18 +89,23 @@ impl LimiterInner {
     }
 
     pub(crate) fn reconfigure(&self, setting: Algorithm) -> Result<(), ConfigError> {
-        let _changing = lock(&self.group);
+        let changing = lock(&self.group);
         let (algorithm, rule) = self.resolve(setting)?;
         if algorithm != self.algorithm() {
             self.change_rule(rule);
             *lock(&self.algorithm) = algorithm;
+            drop(changing);
+            self.queues.all_changed(self.target(None));
         }
         Ok(())
     }
 
     fn change_rule(&self, params: Params) {
-        self.budgets
-            .change_rule(params, |publish| self.queues.held_around(&self.budgets, .., publish));
+        self.budgets.change_rule(params, |publish| publish());
+    }
+
+    pub(crate) fn target(&self, key: Option<Fingerprint>) -> Target<'_> {
+        Target { budgets: &self.budgets, key, gives_permits: self.family == Family::Permits }
     }
 
     pub(crate) fn set_override(
@@ -108,33 +113,23 @@ impl LimiterInner {
         key: Fingerprint,
         setting: Algorithm,
     ) -> Result<(), ConfigError> {
-        let group = lock(&self.group);
-        let (_, params) = self.resolve(setting)?;
-        Self::move_key(&group, key, |tiers| self.budgets.set_override(tiers, key, params));
-        Ok(())
+        self.move_key(key, |tiers| {
+            self.resolve(setting).map(|(_, params)| self.budgets.set_override(tiers, key, params))
+        })
     }
 
     pub(crate) fn remove_override(&self, key: Fingerprint) -> bool {
-        Self::move_key(&lock(&self.group), key, |tiers| self.budgets.remove_override(tiers, key))
+        self.move_key(key, |tiers| self.budgets.remove_override(tiers, key))
     }
 
-    /// Runs `change` on the stores of the whole group, and has the key's waiters reserve afresh.
-    fn move_key<T>(
-        group: &[Weak<Self>],
-        key: Fingerprint,
-        change: impl FnOnce(&[&Budgets]) -> T,
-    ) -> T {
-        fn around<T>(
-            members: &[Arc<LimiterInner>],
-            key: Option<Fingerprint>,
-            change: impl FnOnce() -> T,
-        ) -> T {
-            let [first, rest @ ..] = members else { return change() };
-            first.queues.held_around(&first.budgets, key..=key, || around(rest, key, change))
-        }
+    /// Runs `change` on the budgets of the whole group, and then tells the key's waiters.
+    fn move_key<T>(&self, key: Fingerprint, change: impl FnOnce(&[&Budgets]) -> T) -> T {
+        let group = lock(&self.group);
         let members: Vec<_> = group.iter().filter_map(Weak::upgrade).collect();
-        let stores: Vec<_> = members.iter().map(|member| &member.budgets).collect();
-        around(&members, Some(key), || change(&stores))
+        let result = change(&members.iter().map(|member| &member.budgets).collect::<Vec<_>>());
+        drop(group);
+        members.iter().for_each(|member| member.queues.changed(member.target(Some(key))));
+        result
     }
 
     pub(crate) fn set_shadow(&self, shadow: bool) {

@@ -5,17 +5,15 @@
 //! race never admits too many; at worst a refused request stays charged to some limit. Keyed limits
 //! are charged first, since a direct one is the busiest and the least likely to be taken back.
 
-use std::time::Duration;
-use std::{array, fmt};
+use std::fmt;
 
 use crate::algorithm::Verdict;
 use crate::algorithm::{Bucket, Op, Receipt};
 use crate::budget::{Outcome, Reading, Sighting};
 use crate::limiter::BudgetRef;
 use crate::limiter::Held;
-use crate::limiter::{Allowed, Denied};
+use crate::limiter::{Admitted, Denied, Summary};
 use crate::time::Nanos;
-use crate::wait;
 
 /// One limit's part in [`check_all`]: a limiter, a key if it has keys, and a cost.
 /// [`Limiter::ask`](crate::Limiter::ask) makes it.
@@ -65,40 +63,16 @@ impl fmt::Debug for Ask<'_> {
     }
 }
 
-/// A request that every limit admitted. It holds the permits of the concurrency limits among them.
-pub struct Admitted<const N: usize> {
-    pub(crate) summary: Summary,
-    /// `None` if no limit can have given any, which is one word to write and to test.
-    pub(crate) held: Option<[Option<Held>; N]>,
-}
+/// The asks of one request: an array, which allocates nothing, or a `Vec`.
+pub trait Asks<'a, const N: usize>: AsMut<[Ask<'a>]> {}
 
-impl<const N: usize> Admitted<N> {
-    #[inline(always)]
-    pub(crate) fn new(summary: Summary, asks: &[Ask<'_>; N]) -> Self {
-        Self { summary, held: Some(asks.each_ref().map(Ask::held)) }
-    }
+impl<'a, const N: usize> Asks<'a, N> for [Ask<'a>; N] {}
 
-    /// The limit that has the least remaining. One in shadow mode counts only if all are.
-    #[inline]
-    pub fn tightest(&self) -> Allowed {
-        Allowed(self.summary.tightest)
-    }
-
-    /// The refusal of a limit in [shadow mode](crate::Builder::shadow), if there was one.
-    pub fn would_deny(&self) -> Option<Denied> {
-        self.summary.shadowed.map(Denied)
-    }
-}
-
-impl<const N: usize> fmt::Debug for Admitted<N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Admitted").field(&self.tightest()).finish()
-    }
-}
+impl<'a> Asks<'a, 1> for Vec<Ask<'a>> {}
 
 /// Admits a request only if every limit does, and charges none of them if one refuses.
 ///
-/// The limits can differ in key type, algorithm and cost, and nothing is allocated. A refusal is
+/// The limits can differ in key type, algorithm and cost. An array allocates nothing. A refusal is
 /// that of the limit with the longest wait, and gives its [name](Denied::name). If a race takes a
 /// limit's last token after all were looked at, the request is refused, and may stay charged to a
 /// limit that was charged again meanwhile.
@@ -119,81 +93,18 @@ impl<const N: usize> fmt::Debug for Admitted<N> {
 ///
 /// If any limit refuses.
 #[inline(always)]
-pub fn check_all<const N: usize>(mut asks: [Ask<'_>; N]) -> Result<Admitted<N>, Denied> {
-    if let Some(summary) = admit_quickly(&mut asks) {
-        asks.iter().for_each(|ask| ask.budget.inner.reporting.count(false));
-        return Ok(Admitted { summary, held: None });
+pub fn check_all<'a, const N: usize>(mut asks: impl Asks<'a, N>) -> Result<Admitted<N>, Denied> {
+    match admit_quickly(asks.as_mut()) {
+        Some(summary) => Ok(Admitted::new(report(asks.as_mut(), Ok(summary))?, &[])),
+        None => check_slowly(asks),
     }
-    // A copy, so that the quick path can keep `asks` in registers.
-    check_slowly(array::from_fn(|nth| Ask { ..asks[nth] }))
 }
 
 #[inline(never)]
-fn check_slowly<const N: usize>(mut asks: [Ask<'_>; N]) -> Result<Admitted<N>, Denied> {
-    let decided = decide_slowly(&mut asks, 0);
-    report(&asks, decided).map(|summary| Admitted::new(summary, &asks))
-}
-
-/// Waits until every limit admits the request, first come, first served at each.
-///
-/// Dropping the future gives back what it had reserved.
-///
-/// # Errors
-///
-/// At once, if a rate would take longer than `max_wait` or a cost can never fit; after `max_wait`,
-/// if a permit has not come free.
-#[cfg(feature = "tokio")]
-pub async fn acquire_all<const N: usize>(
-    mut asks: [Ask<'_>; N],
-    max_wait: Duration,
-) -> Result<Admitted<N>, Denied> {
-    let summary = wait::on_tokio(&mut asks, max_wait).await?;
-    Ok(Admitted::new(summary, &asks))
-}
-
-/// Blocks the thread until every limit admits the request, first come, first served at each.
-///
-/// # Errors
-///
-/// At once, if a rate would take longer than `max_wait` or a cost can never fit; after `max_wait`,
-/// if a permit has not come free.
-pub fn acquire_all_blocking<const N: usize>(
-    mut asks: [Ask<'_>; N],
-    max_wait: Duration,
-) -> Result<Admitted<N>, Denied> {
-    let summary = wait::on_thread(&mut asks, max_wait)?;
-    Ok(Admitted::new(summary, &asks))
-}
-
-/// The verdicts of the limits that let a request through.
-#[derive(Clone, Copy)]
-pub(crate) struct Summary {
-    pub(crate) tightest: Verdict,
-    /// What `tightest` has remaining; `None` if no limit is enforced.
-    pub(crate) remaining: Option<u64>,
-    pub(crate) shadowed: Option<Verdict>,
-}
-
-impl Summary {
-    pub(crate) const EMPTY: Self =
-        Self { tightest: Verdict::UNLIMITED, remaining: None, shadowed: None };
-
-    #[inline(always)]
-    pub(crate) fn add(&mut self, verdict: Verdict, is_shadow: bool) {
-        if is_shadow {
-            if verdict.refusal.is_some() {
-                self.shadowed = Some(verdict);
-            }
-            if self.remaining.is_none() {
-                self.tightest = verdict;
-            }
-        } else {
-            let remaining = verdict.remaining();
-            if self.remaining.is_none_or(|least| remaining < least) {
-                (self.tightest, self.remaining) = (verdict, Some(remaining));
-            }
-        }
-    }
+fn check_slowly<'a, const N: usize>(mut asks: impl Asks<'a, N>) -> Result<Admitted<N>, Denied> {
+    let asks = asks.as_mut();
+    let decided = decide_slowly(asks, 0);
+    report(asks, decided).map(|summary| Admitted::new(summary, asks))
 }
 
 /// The refusal with the longer wait. One that names no time is the longest.
@@ -257,7 +168,7 @@ fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
                 nows[$nth],
                 Reading::Stale,
             )?;
-            summary.add(asks[$nth].record(&outcome), false);
+            summary.add(asks[$nth].record(&outcome), asks[$nth].cost, false);
         }};
     }
     unrolled!(nth in asks { if asks[nth].budget.key.is_some() { charge!(nth) } });
@@ -269,7 +180,7 @@ fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
 pub(crate) fn look(asks: &mut [Ask<'_>]) -> Option<Verdict> {
     let mut refusal = None;
     for ask in asks.iter_mut().filter(|ask| !ask.is_shadow() && !ask.receipt.changed()) {
-        let outcome = ask.budget.run_soon(Op::look(ask.cost));
+        let outcome = ask.budget.run_or_reclaim(Op::look(ask.cost));
         if outcome.verdict.refusal.is_some() {
             refusal = Some(longer(refusal, ask.record(&outcome)));
         }
@@ -291,7 +202,7 @@ fn decide_slowly(asks: &mut [Ask<'_>], shadow_wait: Nanos) -> Result<Summary, Ve
             let max_wait = if is_shadow { shadow_wait.min(ask.max_wait) } else { 0 };
             let cost = if ask.receipt.changed() { 0 } else { ask.cost };
             let verdict = ask.record(&ask.budget.run_soon(Op::Take { cost, max_wait }));
-            summary.add(verdict, is_shadow);
+            summary.add(verdict, ask.cost, is_shadow);
             refusal = Some(verdict).filter(|_| ask.refused && !is_shadow);
         }
     }
@@ -315,7 +226,7 @@ pub(crate) fn report(
     asks: &[Ask<'_>],
     decided: Result<Summary, Verdict>,
 ) -> Result<Summary, Denied> {
-    for ask in asks.iter().filter(|ask| ask.refused || decided.is_ok()) {
+    for ask in asks.iter().filter(|ask| ask.cost > 0 && (ask.refused || decided.is_ok())) {
         ask.budget.inner.reporting.count(ask.refused);
     }
     decided.map_err(Denied)

@@ -13,7 +13,8 @@ use crate::time::Nanos;
 ///
 /// Leases never admit more in total than the limiter granted. But tokens can be spent later than
 /// they were taken, so each lease adds its batch to the limiter's bound on any one span. Tokens in
-/// one lease are also out of others' reach, and a change of quota does not call them back.
+/// one lease are also out of others' reach, and a change of quota does not call them back, even
+/// to zero. `Builder::striped` has neither drawback, and needs no `&mut`.
 ///
 /// ```
 /// use tickgate::{Limiter, Quota};
@@ -68,7 +69,7 @@ impl Lease {
     fn top_up(&mut self, cost: u64) -> Result<(), Denied> {
         let least = cost - self.balance;
         let op = Op::TakeUpTo { least, most: self.batch };
-        let outcome = self.budget().run_on_rate(op);
+        let outcome = self.budget().run_on_rate(least, op);
         if self.inner.reporting.answer(outcome.verdict)?.would_deny().is_none() {
             self.balance = outcome.receipt.cost.saturating_sub(least);
             self.taken_at = outcome.now;

@@ -1,11 +1,14 @@
 //! The limiters as users hold them, their verbs, and their answers.
 
 pub(crate) mod acquire;
+mod admitted;
 mod answers;
 mod batch;
 mod budget_ref;
 mod builder;
 mod direct;
+#[cfg(feature = "tokio")]
+mod future;
 mod inner;
 mod keyed;
 pub(crate) mod layers;
@@ -15,18 +18,24 @@ mod reporting;
 mod reservation;
 mod verbs;
 
+#[cfg(feature = "tokio")]
+pub use acquire::acquire_all;
+pub use acquire::acquire_all_blocking;
+pub use admitted::Admitted;
+pub(crate) use admitted::Summary;
 pub use answers::{Allowed, Budget, Denied};
 pub(crate) use budget_ref::{BudgetRef, Charge};
 pub use builder::Builder;
 pub use direct::Limiter;
+#[cfg(feature = "tokio")]
+pub(crate) use future::Acquire;
+#[cfg(feature = "tokio")]
+pub use future::AcquireOwned;
 pub(crate) use inner::LimiterInner;
 pub use keyed::KeyedLimiter;
 #[cfg(feature = "rules")]
 pub(crate) use keyed::MAX_TIERS;
-pub(crate) use layers::Summary;
-#[cfg(feature = "tokio")]
-pub use layers::acquire_all;
-pub use layers::{Admitted, Ask, acquire_all_blocking, check_all};
+pub use layers::{Ask, Asks, check_all};
 pub use lease::Lease;
 pub(crate) use permit::Held;
 pub use permit::Permit;

@@ -25,25 +25,27 @@ impl Permit {
     #[inline(always)]
     pub(crate) fn try_new(budget: BudgetRef<'_>, cost: u64) -> Result<Self, Denied> {
         match budget.try_run::<InFlight>(Op::check(cost)) {
-            Some(outcome) => Self::from_outcome(budget, outcome),
-            None => Self::try_slowly(budget.aside(), cost),
+            Some(outcome) if outcome.changed() || budget.inner.queues.is_empty() => {
+                Self::from_outcome(budget, cost, outcome)
+            }
+            _ => Self::try_slowly(budget.aside(), cost),
         }
     }
 
     #[inline(never)]
     fn try_slowly(budget: BudgetRef<'_>, cost: u64) -> Result<Self, Denied> {
-        Self::from_outcome(budget, budget.run_soon(Op::check(cost)))
+        Self::from_outcome(budget, cost, budget.run_or_reclaim(Op::check(cost)))
     }
 
     #[inline(always)]
-    fn from_outcome(budget: BudgetRef<'_>, outcome: Outcome) -> Result<Self, Denied> {
-        let allowed = budget.inner.reporting.answer(outcome.verdict)?;
+    fn from_outcome(budget: BudgetRef<'_>, cost: u64, outcome: Outcome) -> Result<Self, Denied> {
+        let allowed = budget.answer(outcome.verdict, cost)?;
         Ok(Self { allowed, _held: Held::new(budget, outcome.receipt) })
     }
 
     pub(crate) fn from_admitted(admitted: Admitted<1>) -> Self {
         let allowed = admitted.tightest();
-        Self { allowed, _held: admitted.held.and_then(|[held]| held) }
+        Self { allowed, _held: admitted.into_held() }
     }
 
     /// The limit as this permit left it.

@@ -21,6 +21,7 @@ use crate::time::nanos;
 /// assert!(slot.cancel());
 /// # Ok::<(), tickgate::Denied>(())
 /// ```
+#[must_use = "the request must wait for `delay()` before it goes"]
 pub struct Reservation {
     allowed: Allowed,
     delay: Duration,
@@ -36,10 +37,10 @@ impl Reservation {
         max_wait: Duration,
     ) -> Result<Self, Denied> {
         let op = Op::Take { cost, max_wait: nanos(max_wait) };
-        let outcome = budget.run_on_rate(op);
-        let watch = &budget.inner.reporting;
-        let allowed = watch.answer(outcome.verdict)?;
-        let delay = if watch.is_shadow() { 0 } else { outcome.receipt.due - outcome.now };
+        let outcome = budget.run_on_rate(cost, op);
+        let allowed = budget.answer(outcome.verdict, cost)?;
+        let is_shadow = budget.inner.reporting.is_shadow();
+        let delay = if is_shadow { 0 } else { outcome.receipt.due - outcome.now };
         let charge = if delay > 0 { Charge::new(budget, outcome.receipt) } else { None };
         Ok(Self { allowed, delay: Duration::from_nanos(delay), charge })
     }

@@ -30,11 +30,7 @@ macro_rules! verbs {
         }
 
         /// Gives `cost` back, but never lifts the budget above its limit.
-        ///
-        /// # Panics
-        ///
-        /// On a [`Concurrency`](crate::Concurrency) limit, which has only permits.
-        #[track_caller]
+        /// It does nothing to permits.
         pub fn refund(&self, $($key: $key_type,)? cost: u64) {
             self.budget($(&$key)?).refund(cost);
         }
@@ -42,22 +38,14 @@ macro_rules! verbs {
         /// Takes a cost that is known only afterwards, whether it fits or not. What does not fit is
         /// a debt, which time pays off before anything more is admitted.
         ///
-        /// Returns `false` only for a new key that a full table has no room for.
-        ///
-        /// # Panics
-        ///
-        /// On a [`Concurrency`](crate::Concurrency) limit, which has only permits.
-        #[track_caller]
+        /// Returns `false` only for a new key that a full table has no room for, and on a
+        /// [`Concurrency`](crate::Concurrency) limit, where it does nothing.
         pub fn charge(&self, $($key: $key_type,)? cost: u64) -> bool {
             self.budget($(&$key)?).charge(cost)
         }
 
         /// Forgets what was spent, debt included.
-        ///
-        /// # Panics
-        ///
-        /// On a [`Concurrency`](crate::Concurrency) limit, which has only permits.
-        #[track_caller]
+        /// It does nothing to permits.
         pub fn reset(&self $(, $key: $key_type)?) {
             self.budget($(&$key)?).reset();
         }
@@ -96,7 +84,7 @@ macro_rules! verbs {
         ///
         /// # Errors
         ///
-        /// At once, too, if the wait would be longer than `max_wait`; or at `max_wait`, if the line
+        /// At once, too, if the wait would be longer than `max_wait`; or at `max_wait`, if the queue
         /// turns out slower than it looked.
         #[cfg(feature = "tokio")]
         #[inline(always)]
@@ -106,7 +94,14 @@ macro_rules! verbs {
             cost: u64,
             max_wait: std::time::Duration,
         ) -> impl Future<Output = Result<$crate::Allowed, $crate::Denied>> {
-            $crate::limiter::acquire::on_tokio(self.budget($(&$key)?), cost, max_wait)
+            $crate::limiter::Acquire::new(self.budget($(&$key)?), cost, max_wait)
+        }
+
+        /// As [`acquire`](Self::acquire), with a future that borrows nothing, to spawn or to keep
+        /// in a struct.
+        #[cfg(feature = "tokio")]
+        pub fn acquire_owned(&self, $($key: $key_type,)? cost: u64) -> $crate::AcquireOwned {
+            $crate::AcquireOwned::new(self.budget($(&$key)?), cost)
         }
 
         /// Blocks the thread until `cost` fits, first come, first served.
@@ -123,7 +118,7 @@ macro_rules! verbs {
         ///
         /// # Errors
         ///
-        /// At once, too, if the wait would be longer than `max_wait`; or at `max_wait`, if the line
+        /// At once, too, if the wait would be longer than `max_wait`; or at `max_wait`, if the queue
         /// turns out slower than it looked.
         #[inline(always)]
         pub fn acquire_blocking_within(
@@ -139,7 +134,7 @@ macro_rules! verbs {
         ///
         /// # Errors
         ///
-        /// If fewer are free.
+        /// If fewer are free, once those who wait for permits have theirs.
         #[inline(always)]
         pub fn try_permit(&self, $($key: $key_type,)? count: u64) -> Result<$crate::Permit, $crate::Denied> {
             $crate::Permit::try_new(self.budget($(&$key)?), count)
@@ -182,7 +177,8 @@ macro_rules! verbs {
         }
 
         /// A handle for one thread, which takes up to `batch` tokens at a time and spends them with
-        /// no atomic and no clock.
+        /// no atomic and no clock. A change of quota does not reach the tokens that it holds; see
+        /// `Builder::striped` for a limiter in which it does.
         pub fn lease(&self, $($key: $key_type,)? batch: u64) -> $crate::Lease {
             $crate::Lease::new(self.budget($(&$key)?), batch)
         }
@@ -192,7 +188,8 @@ macro_rules! verbs {
             self.inner.quota()
         }
 
-        /// Changes the quota while checks go on, and keeps the algorithm.
+        /// Changes the quota while checks go on, and keeps the algorithm. On a concurrency limit,
+        /// the quota's burst becomes the number of permits.
         ///
         /// What was spent stays spent: `max(0, new burst − spent)` remains. The change makes no
         /// debt, and leaves no more old debt than the new burst.
@@ -200,7 +197,7 @@ macro_rules! verbs {
         /// # Panics
         ///
         /// If the algorithm cannot take the quota; [`reconfigure`](Self::reconfigure) returns that
-        /// as an error. Only `SlidingWindow`, `WarmUp` and `Concurrency` have such quotas.
+        /// as an error. Only `SlidingWindow` and `WarmUp` have such quotas.
         #[track_caller]
         pub fn set_quota(&self, quota: $crate::Quota) {
             $crate::error::or_panic(self.reconfigure(quota));

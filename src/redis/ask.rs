@@ -34,7 +34,7 @@ pub(super) struct Subject {
 pub struct SharedAsk<'a> {
     pub(super) limiter: &'a SharedLimiter,
     subject: Subject,
-    cost: u64,
+    pub(super) cost: u64,
     pub(super) is_shadow: bool,
     /// This limit's own answer, under its name, once it has one.
     pub(crate) verdict: Option<Verdict>,

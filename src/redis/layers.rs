@@ -104,7 +104,7 @@ pub(crate) async fn decide(
     for ask in shared.iter() {
         let Some(verdict) = ask.verdict else { continue };
         if let Ok(summary) = &mut decided {
-            summary.add(verdict, ask.is_shadow);
+            summary.add(verdict, ask.cost, ask.is_shadow);
         }
         if verdict.refusal.is_some() || decided.is_ok() {
             ask.limiter.limit().reporting.count(verdict.refusal.is_some());

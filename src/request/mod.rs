@@ -186,7 +186,7 @@ impl LimitSet {
         let mut asks: [_; MAX_LIMITS] = array::from_fn(|_| self.local[0].padding());
         let asks = self.fill(&mut asks, request)?;
         let max_wait = std::time::Duration::from_nanos(self.longest_wait);
-        let result = crate::wait::on_tokio(asks, max_wait).await;
+        let result = crate::limiter::acquire::all_on_tokio(asks, max_wait).await;
         Ok(then(Decided::locally(&result, asks)))
     }
 

@@ -1,179 +1,190 @@
-//! One request waiting for one or more limits, whatever puts it to sleep.
+//! One request waiting for one or more budgets, whatever puts it to sleep.
 //!
-//! It passes the lines one by one, in an order that all waiters share, and stays at the front of
-//! each rate's until it has passed the last. So waiters cannot deadlock or starve, and none can run
-//! ahead through a loose limit and then leave a tight one in a bunch. Time alone does not free a
-//! permit, so until it has one, it lets by those who do not need it.
+//! It takes a place in every queue when it comes, and is then served by them one after another.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::task::Waker;
 use std::time::Duration;
 
-use super::turn::{Progress, Turn};
-use crate::algorithm::Op;
-use crate::algorithm::Verdict;
+use super::lanes::Lane;
+use super::queue::{GRACE, Progress};
+use super::queues::WaitQueues;
+use super::target::{Grant, Target, blocked_for};
+use super::watch::{NEVER, Ticket};
+use crate::Reason;
+use crate::algorithm::{Op, Verdict};
+use crate::budget::Outcome;
 use crate::clock::Alarm;
-use crate::limiter::BudgetRef;
-use crate::limiter::{Ask, Summary, layers};
-use crate::sync::Relaxed;
+use crate::table::Fingerprint;
 use crate::time::Nanos;
 
-pub(super) struct Waiter<'a, 'b> {
-    asks: &'b mut [Ask<'a>],
-    /// Each with the index of its ask.
-    turns: Vec<(usize, Turn<'a>)>,
-    passed: usize,
-    /// How long ago the last line let the request through.
-    late: Nanos,
-    max_wait: Nanos,
-    alarm: Option<Alarm>,
-    summary: Summary,
-    is_admitted: bool,
+/// What a request needs from one budget.
+#[derive(Clone, Copy)]
+pub(crate) struct Demand<'a> {
+    /// The caller's number for it, which comes back with its outcome.
+    pub(crate) id: usize,
+    pub(crate) budget: Target<'a>,
+    pub(crate) queues: &'a WaitQueues,
+    pub(crate) cost: u64,
+    pub(crate) max_wait: Nanos,
 }
 
+/// The charge on each budget, or else the refusals. Demands on one budget have one between them.
+pub(crate) type Outcomes = Vec<(usize, Outcome)>;
+
 pub(super) enum Poll {
-    Ready(Result<Summary, Verdict>),
+    Ready(Outcomes),
     /// Poll again when woken, or after this long.
     Sleep(Option<Duration>),
 }
 
-/// Keyed before direct and slow before fast, so that one blocked user or route does not hold up a
-/// line that everyone shares. Rates before permits, so that none is held through a wait for one.
-fn order(budget: BudgetRef<'_>) -> impl Ord + use<> {
-    let scope = (budget.key.is_none(), budget.gives_permits());
-    (scope, Reverse(rank(budget)), address(budget), budget.key)
+pub(super) struct Waiter<'a> {
+    /// In the order in which they are served.
+    places: Vec<Place<'a>>,
+    alarm: Option<Alarm>,
 }
 
-/// The time that a token took when this was first asked. The order must not change with the quota.
-fn rank(budget: BudgetRef<'_>) -> Nanos {
-    // Relaxed: a number that is set once, and publishes nothing else.
-    let rank = &budget.inner.queues.rank;
-    if rank.load(Relaxed) == 0 {
-        let quota = budget.inner.quota();
-        let interval = quota.period_nanos().div_ceil(quota.count().max(1));
-        let _ = rank.compare_exchange(0, interval, Relaxed, Relaxed);
+/// A place in one queue. Dropping it leaves the queue.
+struct Place<'a> {
+    demand: Demand<'a>,
+    ticket: Ticket,
+    lane: Option<Lane>,
+    expected_wait: Nanos,
+    grant: Option<Grant>,
+    /// When the request went, if it did. Otherwise its grant is given back.
+    went_at: Option<Nanos>,
+}
+
+impl Demand<'_> {
+    fn identity(&self) -> (usize, Option<Fingerprint>) {
+        (std::ptr::from_ref(self.queues).addr(), self.budget.key)
     }
-    rank.load(Relaxed)
 }
 
-fn address(budget: BudgetRef<'_>) -> usize {
-    Arc::as_ptr(budget.inner).addr()
-}
-
-impl<'a, 'b> Waiter<'a, 'b> {
-    pub(super) fn new(asks: &'b mut [Ask<'a>], max_wait: Nanos) -> Result<Self, Verdict> {
-        asks.iter_mut().for_each(|ask| ask.refused = false);
-        let mut waiting: Vec<_> = (0..asks.len())
-            .filter(|&nth| asks[nth].cost > 0 && !asks[nth].is_shadow())
-            .map(|nth| (nth, asks[nth].budget, asks[nth].cost))
-            .collect();
-        waiting.sort_by_key(|&(_, budget, _)| order(budget));
-        // A budget that is asked twice gets one turn, or the second would wait behind the first.
-        waiting.dedup_by(|(_, again, more), (_, budget, cost)| {
-            let is_same = order(*again) == order(*budget);
-            *cost = cost.saturating_add(if is_same { *more } else { 0 });
-            is_same
-        });
-        let (mut turns, mut refusal) = (Vec::new(), None);
-        for (position, &(nth, budget, cost)) in waiting.iter().enumerate() {
-            let mut later = waiting[position + 1..].iter().map(|&(_, budget, _)| budget);
-            let lane = later.find(|budget| budget.gives_permits()).map(address);
-            match Turn::new(budget, cost, max_wait.min(asks[nth].max_wait), lane) {
-                Ok(turn) => turns.push((nth, turn)),
-                Err(verdict) => {
-                    asks[nth].refused = true;
-                    refusal = Some(layers::longer(refusal, verdict));
-                }
-            }
-        }
-        if let Some(refusal) = refusal {
-            return Err(refusal);
-        }
-        Ok(Self {
-            asks,
-            turns,
-            passed: 0,
-            late: 0,
-            max_wait,
-            alarm: None,
-            summary: Summary::EMPTY,
-            is_admitted: false,
+impl<'a> Place<'a> {
+    /// Refuses at once if the queue is too long for the demand.
+    fn take(demand: Demand<'a>, grace: Nanos) -> Result<Self, Verdict> {
+        let Demand { budget, cost, max_wait, .. } = demand;
+        demand.queues.with_queue(budget, |queue, wakers| {
+            let now = budget.now();
+            queue.advance(budget, now, wakers);
+            let ahead = if budget.gives_permits { 0 } else { queue.unreserved() };
+            let look = budget.run(Op::Look { cost, max_wait, ahead });
+            let expected_wait = match look.verdict.refusal {
+                None | Some(Reason::TooManyInFlight) => look.receipt.due.saturating_sub(look.now),
+                _ => blocked_for(&look.verdict).filter(|&w| w <= max_wait).ok_or(look.verdict)?,
+            };
+            let ticket = queue.join(cost, look.now.max(now).saturating_add(max_wait), grace);
+            Ok(Self { demand, ticket, lane: None, expected_wait, grant: None, went_at: None })
         })
     }
 
-    pub(super) fn poll(&mut self, waker: &Waker) -> Poll {
-        while let Some((nth, turn)) = self.turns.get_mut(self.passed) {
-            let (ask, budget) = (&mut self.asks[*nth], turn.budget);
-            let outcome = match turn.poll(waker, self.late) {
-                Progress::Decided(outcome) => outcome,
-                Progress::Until(time) => return self.sleep(budget, time, waker),
-            };
-            let verdict = ask.record(&outcome);
-            if ask.refused {
-                return Poll::Ready(Err(verdict));
-            }
-            self.summary.add(verdict, false);
-            let catch_up = budget.inner.budgets.meter.clock.catch_up();
-            let late = budget.now().saturating_sub(outcome.receipt.due).min(catch_up);
-            self.late = if budget.gives_permits() { 0 } else { late };
-            self.passed += 1;
-        }
-        Poll::Ready(Ok(self.admit()))
-    }
-
-    fn sleep(&mut self, budget: BudgetRef<'_>, until: Option<Nanos>, waker: &Waker) -> Poll {
-        let needs_permit =
-            self.turns[self.passed..].iter().any(|(_, turn)| turn.budget.gives_permits());
-        for (_, turn) in &mut self.turns[..self.passed] {
-            if needs_permit || turn.budget.gives_permits() {
-                turn.stand_aside();
-            } else {
-                turn.hold_up();
-            }
-        }
-        let meter = &budget.inner.budgets.meter;
-        let manual = meter.clock.as_manual().zip(until);
-        self.alarm = manual.map(|(clock, at)| clock.alarm(meter.origin.saturating_add(at), waker));
-        let timer = until.filter(|_| self.alarm.is_none());
-        Poll::Sleep(timer.map(|at| Duration::from_nanos(at.saturating_sub(budget.now()))))
-    }
-
-    fn admit(&mut self) -> Summary {
-        self.is_admitted = true;
-        let last = self.turns.len().saturating_sub(1);
-        for (position, (nth, turn)) in self.turns.iter_mut().enumerate() {
-            let receipt = &mut self.asks[*nth].receipt;
-            let went_at = turn.budget.now().saturating_sub(self.late).max(receipt.due);
-            turn.went_at = Some(went_at);
-            // The request goes now, not when this limit let it by.
-            if position < last
-                && receipt.changed()
-                && went_at > receipt.due
-                && !turn.budget.gives_permits()
-            {
-                turn.budget.run(Op::Redate(*receipt, went_at));
-                receipt.due = went_at;
-            }
-        }
-        for (nth, ask) in self.asks.iter_mut().enumerate() {
-            if (ask.cost == 0 || ask.is_shadow())
-                && self.turns.iter().all(|(waited, _)| *waited != nth)
-            {
-                let max_wait = self.max_wait.min(ask.max_wait);
-                let outcome = ask.budget.run(Op::Take { cost: ask.cost, max_wait });
-                self.summary.add(ask.record(&outcome), ask.is_shadow());
-            }
-        }
-        self.summary
+    /// Keyed before direct, so that one user's wait takes nothing from a limit that all share. Rates
+    /// before permits, so that few are held through a wait. The slowest rate first, so that the
+    /// others are charged close to when the request goes. Permits in one order for all waiters, so
+    /// that they cannot deadlock.
+    fn order(&self) -> impl Ord + use<> {
+        let Target { key, gives_permits, .. } = self.demand.budget;
+        let wait = if gives_permits { 0 } else { self.expected_wait };
+        (key.is_none(), gives_permits, Reverse(wait), self.demand.identity())
     }
 }
 
-impl Drop for Waiter<'_, '_> {
+impl Drop for Place<'_> {
     fn drop(&mut self) {
-        // Before the turns are dropped, so that the next in each line finds the budget restored.
-        if !self.is_admitted {
-            layers::take_back(self.asks);
+        let budget = self.demand.budget;
+        self.demand.queues.with_queue(budget, |queue, wakers| {
+            queue.leave(budget, self.ticket, self.went_at, wakers);
+            queue.advance(budget, budget.now(), wakers);
+        });
+    }
+}
+
+impl<'a> Waiter<'a> {
+    /// A thread always wakes, so unlike a task it never loses a grant by being late.
+    pub(super) fn new(mut demands: Vec<Demand<'a>>, is_thread: bool) -> Result<Self, Outcomes> {
+        demands.sort_by_key(Demand::identity);
+        // A budget that is asked twice gets one place, or the second would wait behind the first.
+        demands.dedup_by(|again, first| {
+            let is_same = again.identity() == first.identity();
+            first.cost = first.cost.saturating_add(if is_same { again.cost } else { 0 });
+            is_same
+        });
+        let (mut places, mut refusals) = (Vec::new(), Vec::new());
+        for demand in demands {
+            match Place::take(demand, if is_thread { NEVER } else { GRACE }) {
+                Ok(place) => places.push(place),
+                Err(verdict) => refusals.push((demand.id, Outcome::untouched(verdict, 0))),
+            }
         }
+        if !refusals.is_empty() {
+            return Err(refusals);
+        }
+        places.sort_by_key(Place::order);
+        let mut later: Option<DefaultHasher> = None;
+        for place in places.iter_mut().rev() {
+            place.lane =
+                later.as_ref().filter(|_| !place.demand.budget.gives_permits).map(Hasher::finish);
+            let (queues, key) = place.demand.identity();
+            (queues, key.map(|key| key.hash)).hash(later.get_or_insert_default());
+        }
+        Ok(Self { places, alarm: None })
+    }
+
+    pub(super) fn poll(&mut self, waker: &Waker) -> Poll {
+        let mut kept_waker = Some(waker.clone());
+        // The last place that made the request wait, and how long ago that wait ended.
+        let (mut slowest, mut late) = (0, 0);
+        for nth in 0..self.places.len() {
+            let place = &mut self.places[nth];
+            let budget = place.demand.budget;
+            let progress = place.demand.queues.with_queue(budget, |queue, wakers| {
+                queue.poll(budget, (place.ticket, place.lane), late, &mut kept_waker, wakers)
+            });
+            let grant = match progress {
+                Progress::Granted(grant) => place.grant.insert(grant),
+                Progress::Until(at) => return self.sleep(nth, at, waker),
+                Progress::Refused(verdict) => {
+                    return Poll::Ready(vec![(place.demand.id, Outcome::untouched(verdict, 0))]);
+                }
+            };
+            if nth == 0 || grant.was_delayed {
+                slowest = nth;
+                late = budget.now().saturating_sub(grant.due()).min(budget.clock().catch_up());
+            }
+        }
+        Poll::Ready(self.admit(slowest, late))
+    }
+
+    /// Sleeps on the `nth` place, and keeps the grants of those before it from lapsing meanwhile.
+    fn sleep(&mut self, nth: usize, until: Nanos, waker: &Waker) -> Poll {
+        let budget = self.places[nth].demand.budget;
+        let time = until.saturating_sub(budget.now());
+        for &Place { demand: Demand { budget, queues, .. }, ticket, .. } in &self.places[..nth] {
+            queues.with_queue(budget, |queue, wakers| {
+                let now = budget.now();
+                queue.expect_poll(budget, ticket, Some(now.saturating_add(time)));
+                queue.advance(budget, now, wakers);
+            });
+        }
+        let manual = budget.clock().as_manual();
+        self.alarm = manual.map(|clock| clock.alarm(budget.reading_at(until), waker));
+        Poll::Sleep(manual.is_none().then_some(Duration::from_nanos(time)))
+    }
+
+    fn admit(&mut self, slowest: usize, late: Nanos) -> Outcomes {
+        let places = self.places.iter_mut().enumerate();
+        places
+            .filter_map(|(nth, place)| {
+                let (budget, mut grant) = (place.demand.budget, place.grant?);
+                let went_at = budget.now().saturating_sub(late);
+                if nth < slowest && went_at > grant.due() {
+                    budget.redate(&mut grant, went_at);
+                }
+                place.went_at = Some(grant.due());
+                Some((place.demand.id, grant.outcome))
+            })
+            .collect()
     }
 }

@@ -1,9 +1,13 @@
 //! Several limits checked as one.
 
+use std::cmp::Reverse;
 use std::net::IpAddr;
 
 use proptest::prelude::*;
-use tickgate::{Concurrency, KeyedLimiter, Limiter, ManualClock, Reason, WhenFull, check_all};
+use tickgate::{
+    Admitted, Concurrency, FixedWindow, KeyedLimiter, Limiter, ManualClock, Reason, WhenFull,
+    check_all,
+};
 
 use crate::support::*;
 
@@ -24,7 +28,7 @@ fn a_refusal_names_the_longest_wait_and_an_admission_the_tightest_remainder() {
     let ask = |cost| check_all([second.ask(cost), minute.ask(cost), day.ask(cost)]);
 
     let tightest = ask(2).unwrap().tightest();
-    assert_eq!((tightest.name(), tightest.remaining()), (Some("s"), 0));
+    assert_eq!((tightest.name(), tightest.remaining()), (Some("m"), 1));
     let denied = ask(2).unwrap_err();
     assert_eq!((denied.name(), denied.retry_after()), (Some("m"), Some(secs(20))));
     assert!(denied.to_string().starts_with("m: "));
@@ -58,8 +62,15 @@ fn any_mix_admits_only_if_each_would_and_charges_all_or_none() {
             match check_all([all.ask(x), users.ask(user, y), hosts.ask(ip, z)]) {
                 Ok(admitted) => {
                     let each = [twin.0.check_n(x), twin.1.check_n(user, y), twin.2.check_n(ip, z)];
-                    let least = each.map(|answer| answer.unwrap().remaining()).into_iter().min();
-                    assert_eq!(Some(admitted.tightest().remaining()), least);
+                    let each = each.map(Result::unwrap);
+                    let tightness = |nth: usize| {
+                        let repeats = each[nth].remaining().checked_div([x, y, z][nth]);
+                        (repeats.unwrap_or(u64::MAX), Reverse(each[nth].reset_after()))
+                    };
+                    let least = (0..3).map(tightness).min().unwrap();
+                    assert!(
+                        (0..3).any(|n| tightness(n) == least && each[n] == admitted.tightest())
+                    );
                 }
                 Err(_) => assert!(before.iter().zip([x, y, z]).any(|(&left, cost)| left < cost)),
             }
@@ -106,4 +117,41 @@ fn limits_built_at_different_times_or_on_different_clocks_keep_their_own_time() 
     other_clock.advance(secs(1));
     assert_eq!(passes(3, ask), 1);
     assert!(check_all([]).is_ok());
+}
+
+#[test]
+fn the_tightest_limit_has_the_fewest_repeats_left_and_then_the_longest_reset() {
+    let ((requests, _), (tokens, _)) = (direct(quota("60/min")), direct(quota("100_000/min")));
+    let admitted: Admitted<2> = check_all([requests.ask(1), tokens.ask(99_900)]).unwrap();
+    assert_eq!(admitted.tightest().remaining(), 100);
+
+    for order in [[0, 1], [1, 0]] {
+        let clock = ManualClock::new();
+        let window = |text| Limiter::builder(FixedWindow::new(quota(text))).clock(clock.clone());
+        let limits = ["1/s", "2/day"].map(|text| window(text).build());
+        let ask = || check_all(order.map(|nth| limits[nth].ask(1))).unwrap().tightest();
+        assert_eq!(ask().reset_after(), secs(1));
+        clock.advance(secs(1));
+        assert_eq!(ask().reset_after(), secs(86_399));
+    }
+}
+
+#[test]
+fn a_vec_of_asks_holds_every_permit() {
+    let (pools, _) = keyed::<u64>(Concurrency::new(1));
+    let asks = || (0..6).map(|key| pools.ask(key, 1)).collect::<Vec<_>>();
+    let admitted: Admitted = check_all(asks()).unwrap();
+    assert!((0..6).all(|key| pools.peek(key).remaining() == 0));
+    drop(admitted);
+    assert!(tickgate::acquire_all_blocking(asks(), ms(0)).is_ok());
+}
+
+#[test]
+fn answers_are_equal_if_their_figures_are() {
+    let ((one, _), (other, _)) = (direct(quota("2/s")), keyed::<u64>(quota("2/s")));
+    let first = one.check();
+    assert_eq!(first, other.check(1));
+    assert_ne!(first, one.check());
+    assert_ne!(one.peek(), other.peek(1));
+    assert_ne!(one.check_n(1), one.check_n(2));
 }

@@ -21,4 +21,6 @@ mod table;
 mod waiting;
 #[cfg(feature = "tokio")]
 mod waiting_for_several;
+#[cfg(feature = "tokio")]
+mod waiting_in_turn;
 mod warm_up;

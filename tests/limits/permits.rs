@@ -1,7 +1,5 @@
 //! Limits on work in flight.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use proptest::prelude::*;
 use tickgate::{Concurrency, KeyedLimiter, Limiter, Permit, Reason};
 
@@ -98,14 +96,20 @@ fn a_verb_that_means_nothing_for_permits_says_so() {
         pool.lease(8).check().err(),
     ];
     assert_eq!(refusals.map(|denied| denied.unwrap().reason()), [Reason::NeedsPermit; 4]);
+}
 
-    let verbs: [fn(&Limiter); 4] =
-        [|l| l.refund(1), |l| _ = l.charge(1), Limiter::reset, |l| l.set_quota(quota("5/s"))];
-    for verb in verbs {
-        let panic = catch_unwind(AssertUnwindSafe(|| verb(&pool))).unwrap_err();
-        assert!(panic.downcast_ref::<String>().unwrap().to_lowercase().contains("concurrency"));
-    }
-    assert_eq!((pool.peek().limit(), pool.peek().remaining()), (1, 1));
+#[test]
+fn the_verbs_of_a_rate_leave_permits_alone() {
+    let (pool, _) = direct(Concurrency::new(2));
+    let _held = pool.try_permit(1).unwrap();
+    pool.refund(1);
+    pool.reset();
+    assert!(!pool.charge(1));
+    pool.set_quota(pool.quota());
+    assert_eq!(pool.check_n(0).unwrap().remaining(), 1);
+    assert!(pool.reserve(0, FOREVER).is_ok() && pool.acquire_blocking(0).is_ok());
+    pool.set_quota(quota("5/min burst 7"));
+    assert_eq!((pool.peek().limit(), pool.peek().remaining()), (7, 6));
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! What the topics share: manual time, every algorithm, and one face for direct and keyed limiters.
 
 use std::fmt::Debug;
+use std::pin::Pin;
 use std::sync::Barrier;
+use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -42,6 +44,11 @@ pub fn direct(algorithm: impl Into<Algorithm>) -> (Limiter, ManualClock) {
 pub fn keyed<K: AsKey<K>>(algorithm: impl Into<Algorithm>) -> (KeyedLimiter<K>, ManualClock) {
     let clock = ManualClock::new();
     (KeyedLimiter::builder(algorithm).clock(clock.clone()).build(), clock)
+}
+
+/// Polls once, with a waker that does nothing.
+pub fn poll<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {
+    future.poll(&mut Context::from_waker(Waker::noop()))
 }
 
 /// How many of `tries` are admitted.

@@ -1,6 +1,6 @@
 //! `acquire` on one limit, on tokio's paused clock and on a manual one.
 
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::{Arc, Barrier};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
@@ -12,10 +12,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::support::paused::{start, timings};
 use crate::support::*;
-
-fn poll<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {
-    future.poll(&mut Context::from_waker(Waker::noop()))
-}
 
 #[tokio::test(start_paused = true)]
 async fn waiters_go_in_order_at_the_times_that_reservations_would() {
@@ -73,8 +69,7 @@ async fn a_refusal_tells_the_wait_behind_the_line() {
 
 #[test]
 fn a_log_counts_the_line_from_when_its_entries_expire() {
-    // In the second case there is room, but the waiters have not yet woken to take it.
-    for (now, retry_after) in [(400, 2_600), (5_000, 1_000)] {
+    for (now, retry_after) in [(400, 2_600), (1_500, 1_500)] {
         let (limiter, clock) = direct(SlidingLog::new(quota("2/s")));
         limiter.check_n(2).unwrap();
         let mut waiters = [1; 4].map(|cost| Box::pin(limiter.acquire(cost)));
@@ -198,8 +193,7 @@ fn a_waiter_that_wakes_before_those_ahead_is_not_refused_for_their_lateness() {
         (pin!(limiter.acquire(1)), pin!(limiter.acquire_within(1, secs(2))));
     assert!(poll(first.as_mut()).is_pending() && poll(second.as_mut()).is_pending());
     clock.advance(secs(5));
-    assert!(poll(second.as_mut()).is_pending());
-    assert!(matches!((poll(first), poll(second)), (Poll::Ready(Ok(_)), Poll::Ready(Ok(_)))));
+    assert!(matches!((poll(second), poll(first)), (Poll::Ready(Ok(_)), Poll::Ready(Ok(_)))));
 }
 
 #[tokio::test(start_paused = true)]
@@ -265,4 +259,13 @@ fn a_check_does_not_wait_for_a_thread_that_is_changing_the_quota() {
     eventually(|| checks.is_finished());
     stall.0.wait();
     assert_eq!(checks.join().unwrap(), [2, 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_owned_wait_outlives_its_limiter_and_its_key() {
+    let users = paused::keyed(quota("1/s")).clone();
+    let key = String::from("a");
+    let waits = [users.acquire_owned(&key, 1), users.acquire_owned(key.as_str(), 1)];
+    drop((users, key));
+    assert_eq!(timings(waits).await, [Ok(0), Ok(1_000)]);
 }

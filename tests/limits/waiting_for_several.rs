@@ -138,8 +138,10 @@ async fn the_longest_wait_holds_behind_a_waiter_that_another_limit_is_holding() 
     let _held = pool.try_permit(1).unwrap();
     everyone.charge(2_000);
 
-    start(acquire_all([users.ask("a", 1), everyone.ask(1)], FOREVER)).await;
-    assert_eq!(timings([users.acquire_within("a", 1, secs(1))]).await, [Err(1_000)]);
+    let call = |max_wait| acquire_all([users.ask("a", 1), everyone.ask(1)], max_wait);
+    start(call(FOREVER)).await;
+    assert_eq!(timings([call(secs(1))]).await, [Err(0)]);
+    assert_eq!(timings([users.acquire_within("a", 1, secs(1))]).await, [Ok(0)]);
 
     let fetch = |max_wait| acquire_all([users.ask("b", 1), pool.ask(1)], max_wait);
     start(fetch(FOREVER)).await;
@@ -207,14 +209,14 @@ fn any_crowd_of_waiters_ends_in_time_within_every_limit() {
                     times[limit].extend(timing.map(|took| arrived + took));
                 }
             }
-            // One request for each pool may have stood aside, and then goes out of step.
-            for (mut times, (interval, pools)) in
-                times.into_iter().zip([(200, 2), (200, 2), (50, 1)])
+            // One request for each set of later limits may be held there, and go out of step.
+            for (mut times, (interval, lanes)) in
+                times.into_iter().zip([(200, 3), (200, 3), (50, 1)])
             {
                 times.sort_unstable();
                 for (first, start) in times.iter().enumerate() {
                     for (count, end) in (1..).zip(&times[first..]) {
-                        assert!(count <= 1 + pools + (end - start) / interval, "{times:?}");
+                        assert!(count <= 1 + lanes + (end - start) / interval, "{times:?}");
                     }
                 }
             }

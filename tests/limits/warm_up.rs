@@ -208,7 +208,7 @@ fn every_verb_matches_the_formula_to_a_millisecond() {
                         (model.stored, model.free_at) = (model.most(), now);
                     }
                     _ => {
-                        limiter.reserve(cost, FOREVER).unwrap();
+                        _ = limiter.reserve(cost, FOREVER).unwrap();
                         model.spend(now, tokens);
                     }
                 }

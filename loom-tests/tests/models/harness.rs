@@ -94,7 +94,7 @@ pub fn after<S, T, F: FnOnce(S) -> T>(
     }
 }
 
-fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     thread::Builder::new().stack_size(STACK).spawn(work).unwrap()
 }
 

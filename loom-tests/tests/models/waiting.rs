@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use loom::thread::JoinHandle;
 use tickgate_loom::{
     Concurrency, KeyedLimiter, Limiter, ManualClock, Quota, Reason, acquire_all_blocking,
 };
 
-use crate::harness::{ALICE, SECOND, direct, explore, keyed, race};
+use crate::harness::{ALICE, SECOND, direct, explore, keyed, race, spawn};
 
 const ONE: Quota = Quota::per_second(1);
 
@@ -74,15 +75,15 @@ fn a_higher_limit_wakes_a_waiter_that_is_falling_asleep() {
 
 #[test]
 fn a_waiter_that_leaves_wakes_the_next() {
-    explore([(1, 0), (0, 1)], || {
+    explore([0], || {
         let limiter = direct(Concurrency::new(2), &ManualClock::new());
         let both = limiter.try_permit(2).unwrap();
         let wait = |limiter: Limiter| limiter.acquire_permit_blocking(1, Duration::MAX).unwrap();
-        let (first, second) = race(&limiter, wait, move |limiter| {
+        let _permits = race(&limiter, wait, move |limiter| {
             drop(both);
             wait(limiter)
         });
-        (first.allowed().remaining(), second.allowed().remaining())
+        limiter.peek().remaining()
     });
 }
 
@@ -119,5 +120,56 @@ fn a_waiter_for_a_permit_does_not_keep_its_holder_from_a_rate() {
             },
         );
         limits.0.peek().remaining()
+    });
+}
+
+/// Starts a thread that waits, and returns once `is_waiting` sees it in the queue.
+fn queued<T: Send + 'static>(
+    limiter: &Limiter,
+    wait: fn(Limiter) -> T,
+    is_waiting: fn(&Limiter) -> bool,
+) -> JoinHandle<T> {
+    let theirs = limiter.clone();
+    let waiter = spawn(move || wait(theirs));
+    while !is_waiting(limiter) {
+        loom::thread::yield_now();
+    }
+    waiter
+}
+
+/// Whether a check that races `free` takes the one token that it frees for a waiter.
+fn check_overtakes(free: fn(Limiter)) -> bool {
+    let limiter = direct(ONE, &ManualClock::new());
+    limiter.check().unwrap();
+    let wait = |limiter: Limiter| limiter.acquire_blocking(1).unwrap();
+    let waiter = queued(&limiter, wait, |limiter| limiter.peek().reset_after() > SECOND);
+    let (passed, ()) = race(&limiter, |limiter| limiter.check().is_ok(), free);
+    waiter.join().unwrap();
+    passed
+}
+
+#[test]
+fn a_refund_wakes_a_waiter_that_is_falling_asleep() {
+    explore([0], || remaining_after_wait(|limiter, _| limiter.refund(1)));
+}
+
+#[test]
+fn a_check_never_takes_what_is_freed_for_a_waiter() {
+    explore([false], || check_overtakes(|limiter| limiter.refund(1)));
+    explore([false], || check_overtakes(|limiter| limiter.reset()));
+    explore([false], || check_overtakes(|limiter| limiter.set_quota(Quota::per_second(2))));
+}
+
+#[test]
+fn try_permit_never_overtakes_a_waiter() {
+    explore([false], || {
+        let limiter = direct(Concurrency::new(2), &ManualClock::new());
+        let permit = limiter.try_permit(1).unwrap();
+        let wait = |limiter: Limiter| limiter.acquire_permit_blocking(2, Duration::MAX).unwrap();
+        let waiter = queued(&limiter, wait, |limiter| limiter.peek().remaining() == 0);
+        let (passed, ()) =
+            race(&limiter, |limiter| limiter.try_permit(1).is_ok(), |_| drop(permit));
+        drop(waiter.join().unwrap());
+        passed
     });
 }

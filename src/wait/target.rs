@@ -1,0 +1,154 @@
+//! The budget that a queue is for, and all that waiting does to it.
+
+use crate::Reason;
+use crate::algorithm::{Op, Receipt, Verdict, Word};
+use crate::budget::{Budgets, Outcome};
+use crate::clock::Clock;
+use crate::table::Fingerprint;
+use crate::time::Nanos;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
+    pub(crate) budgets: &'a Budgets,
+    pub(crate) key: Option<Fingerprint>,
+    pub(crate) gives_permits: bool,
+}
+
+/// A charge that was made for a waiter.
+#[derive(Clone, Copy)]
+pub(super) struct Grant {
+    pub(super) outcome: Outcome,
+    /// Whether this budget made the waiter wait.
+    pub(super) was_delayed: bool,
+    /// The word as `retime` left it. The receipt cannot undo such a charge.
+    retimed_word: Option<Word>,
+    /// The end of the block that the grant was timed behind, or that it caused.
+    blocked_until: Nanos,
+}
+
+impl Grant {
+    pub(super) fn due(&self) -> Nanos {
+        self.outcome.receipt.due
+    }
+}
+
+/// How long a refusal lasts, if it is not for want of tokens or room, and so can be slept through.
+pub(super) fn blocked_for(verdict: &Verdict) -> Option<Nanos> {
+    match verdict.refusal? {
+        Reason::RateExceeded | Reason::QueueFull | Reason::TableFull => None,
+        _ => verdict.retry_after().filter(|&wait| wait > 0),
+    }
+}
+
+fn passed(outcome: Outcome) -> Result<Outcome, Verdict> {
+    if outcome.verdict.refusal.is_none() { Ok(outcome) } else { Err(outcome.verdict) }
+}
+
+impl Target<'_> {
+    pub(super) fn run(self, op: Op) -> Outcome {
+        self.budgets.run(self.key, op)
+    }
+
+    pub(super) fn now(self) -> Nanos {
+        self.budgets.meter.fresh_now()
+    }
+
+    pub(super) fn clock(&self) -> &Clock {
+        &self.budgets.meter.clock
+    }
+
+    /// The clock's reading at the limiter's time `at`.
+    pub(super) fn reading_at(self, at: Nanos) -> Nanos {
+        self.budgets.meter.origin.saturating_add(at)
+    }
+
+    /// When a block on the budget ends; zero if there is none.
+    fn blocked_until(self) -> Nanos {
+        let look = self.run(Op::look(1));
+        blocked_for(&look.verdict).map_or(0, |wait| look.now.saturating_add(wait))
+    }
+
+    /// Whether no block has begun or grown since the grant was made.
+    pub(super) fn still_holds(self, grant: &Grant) -> bool {
+        self.blocked_until() <= grant.blocked_until
+    }
+
+    /// Reserves `cost` of a rate, unless `reserved` is a reservation that still holds.
+    pub(super) fn reserve(
+        self,
+        cost: u64,
+        since: Nanos,
+        reserved: Option<Grant>,
+        now: Nanos,
+    ) -> Result<Grant, Verdict> {
+        match reserved {
+            Some(grant) if grant.due() > now || self.still_holds(&grant) => return Ok(grant),
+            Some(grant) => self.give_back(grant),
+            None => {}
+        }
+        let outcome = passed(self.run(Op::Serve { cost, since, held: 0 }))?;
+        let was_delayed = outcome.receipt.due > since;
+        Ok(Grant { outcome, was_delayed, retimed_word: None, blocked_until: self.blocked_until() })
+    }
+
+    /// Reserves afresh in one step, so that no check comes between. It never makes a grant later.
+    pub(super) fn retime(self, mut grant: Grant, now: Nanos) -> Result<Grant, Verdict> {
+        let cost = grant.outcome.receipt.cost;
+        let outcome = passed(self.run(Op::Serve { cost, since: now, held: cost }))
+            .inspect_err(|_| _ = self.run(Op::refund(cost)))?;
+        grant.outcome.verdict = outcome.verdict;
+        grant.outcome.receipt.due = grant.due().min(outcome.receipt.due);
+        Ok(Grant { retimed_word: Some(outcome.receipt.after), ..grant })
+    }
+
+    /// Dates a grant at the later time when its request went, if nothing was charged after it.
+    pub(super) fn redate(self, grant: &mut Grant, at: Nanos) {
+        let receipt = &mut grant.outcome.receipt;
+        if !self.gives_permits && grant.retimed_word.is_none() && receipt.changed() {
+            self.run(Op::Redate(*receipt, at));
+            receipt.due = at;
+        }
+    }
+
+    /// A rate is given back only if nothing was charged after it, since those charges were timed
+    /// behind this one.
+    pub(super) fn give_back(self, grant: Grant) {
+        let receipt = grant.outcome.receipt;
+        let is_last = |word| self.run(Op::look(0)).receipt.after == word;
+        if self.gives_permits || grant.retimed_word.is_some_and(is_last) {
+            self.run(Op::refund(receipt.cost));
+        } else if grant.retimed_word.is_none() && receipt.changed() {
+            self.run(Op::Undo(receipt));
+        }
+    }
+
+    /// Counts a waiter's permits as held, even beyond the limit.
+    pub(super) fn count_in(self, cost: u64) -> Result<(), Verdict> {
+        if self.gives_permits { passed(self.run(Op::Charge { cost })).map(drop) } else { Ok(()) }
+    }
+
+    pub(super) fn count_out(self, cost: u64) {
+        if self.gives_permits {
+            self.run(Op::refund(cost));
+        }
+    }
+
+    /// Grants the front waiter its `cost`, if that is free once the `waiting` permits, which
+    /// include it, are left out of the count.
+    pub(super) fn offer_permits(
+        self,
+        cost: u64,
+        waiting: u64,
+        now: Nanos,
+    ) -> Result<Option<Grant>, Verdict> {
+        let mut outcome = self.run(Op::look(cost));
+        if outcome.verdict.refusal.take_if(|reason| *reason == Reason::TooManyInFlight).is_none() {
+            passed(outcome)?;
+        }
+        let before = outcome.receipt.after.saturating_sub(waiting);
+        let after = before.saturating_add(cost);
+        outcome.receipt = Receipt { before, after, cost, due: now, ..outcome.receipt };
+        let grant = Grant { outcome, was_delayed: true, retimed_word: None, blocked_until: 0 };
+        Ok((after <= outcome.verdict.limit()).then_some(grant))
+    }
+}
