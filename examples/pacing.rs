@@ -75,7 +75,7 @@ impl Client {
     /// Waits for an estimate of the cost, and settles the difference once the answer tells it.
     async fn complete(&self, prompt: &str) -> Result<u64, Denied> {
         let estimate = prompt.len() as u64 / 4 + 100;
-        acquire_all([self.requests.ask(1), self.tokens.ask(estimate)], Duration::from_secs(30))
+        _ = acquire_all([self.requests.ask(1), self.tokens.ask(estimate)], Duration::from_secs(30))
             .await?;
         let used = call_the_api(prompt).await;
         match used.checked_sub(estimate) {

@@ -72,12 +72,15 @@ impl WaitQueues {
     ) -> T {
         let mut wakers = Wakers::default();
         let mut by_key = lock(&self.by_key);
+        let count = by_key.len();
         let queue = by_key.entry(budget.key).or_default();
         let result = work(queue, &mut wakers);
         if queue.is_empty() {
             by_key.remove(&budget.key);
         }
-        self.count.store(by_key.len(), Relaxed);
+        if by_key.len() != count {
+            self.count.store(by_key.len(), Relaxed);
+        }
         result
     }
 }

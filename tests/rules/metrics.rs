@@ -46,7 +46,13 @@ fn every_verb_that_decides_is_counted_once() {
         (counted("rate", Quota::per_hour(3)), counted("work", Concurrency::new(1)));
     let counts = counts(|| {
         rate.check().unwrap();
-        rate.reserve(1, Duration::ZERO).unwrap();
+        _ = rate.reserve(1, Duration::ZERO).unwrap();
+        // A cost of zero only looks.
+        for limiter in [&rate, &permits] {
+            assert!(limiter.check_n(0).and(limiter.acquire_blocking(0)).is_ok());
+            assert!(limiter.try_permit(0).is_ok() && limiter.reserve(0, Duration::ZERO).is_ok());
+            assert!(tickgate::check_all([limiter.ask(0)]).is_ok());
+        }
         rate.acquire_blocking(1).unwrap();
         rate.acquire_blocking_within(1, Duration::ZERO).unwrap_err();
         let _held = permits.try_permit(1).unwrap();
