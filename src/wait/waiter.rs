@@ -87,7 +87,7 @@ impl<'a> Place<'a> {
     fn order(&self) -> impl Ord + use<> {
         let Target { key, gives_permits, .. } = self.demand.budget;
         let wait = if gives_permits { 0 } else { self.expected_wait };
-        (key.is_none(), gives_permits, Reverse(wait), self.demand.identity())
+        (key.is_none(), gives_permits, Reverse(wait), gives_permits.then(|| self.demand.identity()))
     }
 }
 
@@ -111,6 +111,8 @@ impl<'a> Waiter<'a> {
             first.cost = first.cost.saturating_add(if is_same { again.cost } else { 0 });
             is_same
         });
+        // Back in the caller's order, so that a run does not depend on addresses.
+        demands.sort_by_key(|demand| demand.id);
         let (mut places, mut refusals) = (Vec::new(), Vec::new());
         for demand in demands {
             match Place::take(demand, if is_thread { NEVER } else { GRACE }) {

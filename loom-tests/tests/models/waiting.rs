@@ -108,16 +108,15 @@ fn a_waiter_for_a_permit_does_not_keep_its_holder_from_a_rate() {
     explore([1], || {
         let clock = ManualClock::new();
         let limits = (direct(Quota::per_second(3), &clock), direct(Concurrency::new(1), &clock));
-        let _held = limits.1.try_permit(1).unwrap();
+        let permit = limits.1.try_permit(1).unwrap();
         race(
             &limits,
             |(rate, permits)| {
                 _ = acquire_all_blocking([rate.ask(1), permits.ask(1)], Duration::MAX).unwrap();
             },
-            |(rate, permits)| {
+            |(rate, _)| {
                 rate.acquire_blocking(1).unwrap();
-                // Dropping the permit instead trips an assertion that loom marks as its own fault.
-                permits.set_quota(Quota::per_second(2));
+                drop(permit);
             },
         );
         limits.0.peek().remaining()
