@@ -52,9 +52,9 @@ fn tag(closings: u64) -> u64 {
 /// # Ok::<(), tickgate::BreakerOpen>(())
 /// ```
 #[derive(Clone)]
-pub struct CircuitBreaker(Arc<Shared>);
+pub struct CircuitBreaker(Arc<Inner>);
 
-struct Shared {
+struct Inner {
     word: AtomicU64,
     /// Written only by the probe, just before it closes the breaker.
     closings: AtomicU64,
@@ -100,21 +100,21 @@ impl CircuitBreaker {
     ///
     /// If the breaker is open, or its probe is out.
     pub fn try_call(&self) -> Result<BreakerCall, BreakerOpen> {
-        let shared = &*self.0;
+        let inner = &*self.0;
         let role = loop {
             // Acquire: pairs with the Release in `end_probe`, so `closings` is as new as the word.
-            let word = shared.word.load(Acquire);
+            let word = inner.word.load(Acquire);
             if word & OPEN == 0 {
-                break Role::Counted(shared.era(word));
-            } else if let wait @ (None | Some(1..)) = shared.wait(word) {
+                break Role::Counted(inner.era(word));
+            } else if let wait @ (None | Some(1..)) = inner.wait(word) {
                 return Err(BreakerOpen { retry_after: wait.map(Duration::from_nanos) });
             // Acquire: as above, for the probe that adds to `closings`.
-            } else if shared.word.compare_exchange(word, PROBING, Acquire, Relaxed).is_ok() {
+            } else if inner.word.compare_exchange(word, PROBING, Acquire, Relaxed).is_ok() {
                 break Role::Probe;
             }
         };
-        let slow_at = shared.settings.slow_after.map(|slow| shared.after(slow));
-        Ok(BreakerCall { shared: Arc::clone(&self.0), role, slow_at, failed: None })
+        let slow_at = inner.settings.slow_after.map(|slow| inner.after(slow));
+        Ok(BreakerCall { inner: Arc::clone(&self.0), role, slow_at, failed: None })
     }
 
     /// The state at this moment.
@@ -128,7 +128,7 @@ impl CircuitBreaker {
     }
 }
 
-impl Shared {
+impl Inner {
     fn era(&self, word: u64) -> Era {
         // Relaxed: it is as new as the word, which was loaded with Acquire. If it is newer, the two
         // match no era, and the call is not counted.
@@ -141,7 +141,9 @@ impl Shared {
     }
 
     fn after(&self, span: Duration) -> Nanos {
-        self.clock.now().saturating_add(nanos(span))
+        let now = self.clock.now();
+        self.clock.used(now);
+        now.saturating_add(nanos(span))
     }
 
     fn opened(&self) -> u64 {
@@ -196,7 +198,7 @@ impl fmt::Debug for CircuitBreaker {
 /// probe, the next call may probe. If not, it counts only if it was already slow.
 #[must_use = "a breaker learns only from `success` and `failure`"]
 pub struct BreakerCall {
-    shared: Arc<Shared>,
+    inner: Arc<Inner>,
     role: Role,
     slow_at: Option<Nanos>,
     failed: Option<bool>,
@@ -229,13 +231,13 @@ impl BreakerCall {
 
 impl Drop for BreakerCall {
     fn drop(&mut self) {
-        let is_slow = self.slow_at.is_some_and(|slow_at| self.shared.clock.now() > slow_at);
+        let is_slow = self.slow_at.is_some_and(|slow_at| self.inner.clock.now() > slow_at);
         let is_bad = self.failed.map(|failed| failed || is_slow);
         match self.role {
-            Role::Probe => self.shared.end_probe(is_bad),
+            Role::Probe => self.inner.end_probe(is_bad),
             Role::Counted(era) => {
                 if let Some(is_bad) = is_bad.or(is_slow.then_some(true)) {
-                    self.shared.count(era, is_bad);
+                    self.inner.count(era, is_bad);
                 }
             }
         }
@@ -357,7 +359,7 @@ impl BreakerBuilder {
                 return Err(ConfigError::new(message));
             }
         }
-        Ok(CircuitBreaker(Arc::new(Shared {
+        Ok(CircuitBreaker(Arc::new(Inner {
             word: AtomicU64::new(NO_OUTCOMES),
             closings: AtomicU64::new(0),
             settings,

@@ -54,17 +54,17 @@ pub use algorithm::{
     TokenBucket, WarmUp,
 };
 pub use breaker::{BreakerBuilder, BreakerCall, BreakerOpen, BreakerState, CircuitBreaker};
+pub use budget::WhenFull;
 pub use clock::{Clock, ManualClock};
 pub use error::ConfigError;
-pub use key::{AsKey, Key};
+pub use key::{AsKey, Hashed, Key};
 #[cfg(feature = "tokio")]
 pub use limiter::{AcquireOwned, acquire_all};
 pub use limiter::{
     Admitted, Allowed, Ask, Asks, Budget, Builder, Denied, KeyedLimiter, Lease, Limiter, Permit,
-    Reservation, acquire_all_blocking, check_all,
+    Reservation, Tab, acquire_all_blocking, check_all,
 };
 pub use quota::{Quota, QuotaError};
-pub use table::WhenFull;
 
 /// Runs the examples in the README and the manual as doctests.
 #[cfg(doctest)]

@@ -1,10 +1,12 @@
-//! All of the crate's `unsafe`: three instructions, and an array that is read without a guard.
+//! All of the crate's `unsafe`: three instructions, a system call, and an array that is read without a guard.
 #![allow(unsafe_code)]
 
 use std::ptr;
 use std::sync::Arc;
 
-use crate::sync::{Acquire, AtomicPtr, AtomicUsize, Mutex, Relaxed, Release, lock};
+use crate::sync::{
+    Acquire, AtomicPtr, AtomicU64, AtomicUsize, MODEL, Mutex, Relaxed, Release, lock,
+};
 
 /// Starts to bring the cache line at `place` in.
 #[inline(always)]
@@ -19,17 +21,39 @@ pub(crate) fn prefetch<T>(place: &T) {
     let _ = place;
 }
 
-/// `counter.raw()`, where quanta is on the TSC. quanta's own is never inlined, and a call in the
+/// The unit tests stand a mock in for the counter, and a model has no real time.
+pub(crate) const HAS_TICKS: bool = cfg!(target_arch = "x86_64") && !cfg!(test) && !MODEL;
+
+/// The TSC, where it can be read inline. quanta's own reading is never inlined, and a call in the
 /// middle of a check pushes its registers out to the stack.
 #[inline(always)]
-pub(crate) fn ticks(counter: &quanta::Clock) -> u64 {
-    // The unit tests stand a mock in for the counter.
+pub(crate) fn ticks() -> Option<u64> {
     #[cfg(target_arch = "x86_64")]
-    if !cfg!(test) {
+    if HAS_TICKS {
         // SAFETY: every x86-64 has the instruction, and it touches no memory.
-        return unsafe { std::arch::x86_64::_rdtsc() };
+        return Some(unsafe { std::arch::x86_64::_rdtsc() });
     }
-    counter.raw()
+    None
+}
+
+/// Gives the whole pages within `words` back to the system, and returns how many bytes that is.
+/// Their addresses stay valid, and they may read as zeros from now on.
+pub(crate) fn discard_pages(words: &[AtomicU64]) -> usize {
+    #[cfg(unix)]
+    if !MODEL {
+        // SAFETY: it reads a constant of the system.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let start = words.as_ptr().cast::<u8>().cast_mut();
+        let skipped = start.align_offset(page);
+        let len = size_of_val(words).saturating_sub(skipped) / page * page;
+        // SAFETY: the range lies within `words`. They are atomics, so they may change under a
+        // shared reference, and zero is as valid as any other value.
+        let failed =
+            unsafe { libc::madvise(start.wrapping_add(skipped).cast(), len, libc::MADV_DONTNEED) };
+        return if failed == 0 { len } else { 0 };
+    }
+    let _ = words;
+    0
 }
 
 /// Keeps a later read of the TSC from running ahead of the loads before it.
@@ -62,15 +86,17 @@ struct Owned<T> {
     arrays: Vec<Arc<[AtomicPtr<T>]>>,
 }
 
-impl<T> Arena<T> {
-    pub(crate) fn new() -> Self {
+impl<T> Default for Arena<T> {
+    fn default() -> Self {
         Self {
             len: AtomicUsize::new(0),
             entries: AtomicPtr::new(ptr::null_mut()),
             owned: Mutex::new(Owned { items: Vec::new(), arrays: Vec::new() }),
         }
     }
+}
 
+impl<T> Arena<T> {
     #[inline(always)]
     pub(crate) fn get(&self, index: usize) -> Option<&T> {
         self.pick(|_| index)
@@ -93,36 +119,62 @@ impl<T> Arena<T> {
         Some(unsafe { entry.load(Acquire).as_ref().unwrap_unchecked() })
     }
 
-    /// Adds `item` at the end, and returns its index.
+    /// Each entry in turn, with those that are added on the way.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        (0..).map_while(|index| self.get(index))
+    }
+
+    /// The number of entries.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        // Relaxed: no entry is read on the strength of it.
+        self.len.load(Relaxed)
+    }
+
+    /// Each item once, oldest first.
+    pub(crate) fn shared_items(&self) -> impl Iterator<Item = Arc<T>> {
+        (0..).map_while(|id| lock(&self.owned).items.get(id).cloned())
+    }
+
+    /// Keeps `item`, with a new entry for it at the end, and returns the entry's index.
     pub(crate) fn push(&self, item: Arc<T>) -> usize {
         let mut owned = lock(&self.owned);
-        let index = self.locked_len();
-        let address = owned.adopt(item);
+        let (index, address) = (self.len(), Arc::as_ptr(&item).cast_mut());
+        owned.items.push(item);
         self.array(&mut owned, index + 1)[index].store(address, Release);
         self.len.store(index + 1, Release);
         index
     }
 
-    /// Points every `stride`th entry from `first` at `item`. An array shorter than `stride` is
-    /// first doubled by repeating it, as extendible hashing needs.
-    pub(crate) fn spread(&self, item: Arc<T>, first: usize, stride: usize) {
+    /// Keeps `item` with no entry for it yet, and returns its id. Ids count from zero.
+    pub(crate) fn keep(&self, item: Arc<T>) -> usize {
         let mut owned = lock(&self.owned);
-        let old_len = self.locked_len();
-        let len = if old_len < stride { old_len * 2 } else { old_len };
-        let address = owned.adopt(item);
+        owned.items.push(item);
+        owned.items.len() - 1
+    }
+
+    pub(crate) fn item(&self, id: usize) -> &T {
+        // SAFETY: `owned` keeps the item, at this address, for as long as `self`.
+        unsafe { &*Arc::as_ptr(&lock(&self.owned).items[id]) }
+    }
+
+    /// Points every `stride`th entry from `first` at an item. An array shorter than `stride` is
+    /// first doubled by repeating it, as extendible hashing needs.
+    pub(crate) fn point(&self, id: usize, first: usize, stride: usize) {
+        let mut owned = lock(&self.owned);
+        let address = Arc::as_ptr(&owned.items[id]).cast_mut();
+        let old_len = self.len();
+        let len = if old_len < stride { (old_len * 2).max(1) } else { old_len };
         let array = self.array(&mut owned, len);
         for index in old_len..len {
-            array[index].store(array[index - old_len].load(Relaxed), Release);
+            let repeated =
+                if old_len == 0 { address } else { array[index - old_len].load(Relaxed) };
+            array[index].store(repeated, Release);
         }
         for index in (first..len).step_by(stride) {
             array[index].store(address, Release);
         }
         self.len.store(len, Release);
-    }
-
-    /// Each item once, oldest first, with those that are added on the way.
-    pub(crate) fn items(&self, skip: usize) -> impl Iterator<Item = Arc<T>> {
-        (skip..).map_while(|nth| lock(&self.owned).items.get(nth).cloned())
     }
 
     pub(crate) fn item_count(&self) -> usize {
@@ -138,11 +190,6 @@ impl<T> Arena<T> {
             + (entries + owned.items.capacity()) * size_of::<usize>()
     }
 
-    fn locked_len(&self) -> usize {
-        // Relaxed, here and wherever a writer reads an entry: the lock orders the writers.
-        self.len.load(Relaxed)
-    }
-
     /// The array in use, replaced by a larger copy if it cannot hold `len` entries.
     fn array<'a>(&self, owned: &'a mut Owned<T>, len: usize) -> &'a [AtomicPtr<T>] {
         let old = owned.arrays.last().map_or(&[][..], |array| array);
@@ -156,13 +203,5 @@ impl<T> Arena<T> {
             self.entries.store(address, Release);
         }
         owned.arrays.last().map_or(&[], |array| array)
-    }
-}
-
-impl<T> Owned<T> {
-    fn adopt(&mut self, item: Arc<T>) -> *mut T {
-        let address = Arc::as_ptr(&item).cast_mut();
-        self.items.push(item);
-        address
     }
 }

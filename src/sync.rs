@@ -19,6 +19,42 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
+/// As `lock`, if that needs no wait.
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(std::sync::TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(std::sync::TryLockError::WouldBlock) => None,
+    }
+}
+
+/// A value that takes no memory until it is first needed.
+pub(crate) struct Lazy<T>(std::sync::OnceLock<T>);
+
+impl<T: Default> Default for Lazy<T> {
+    fn default() -> Self {
+        // Loom cannot see the cell's own ordering, so in a model it is filled from the start.
+        if MODEL { Self::with(T::default()) } else { Self(std::sync::OnceLock::new()) }
+    }
+}
+
+impl<T: Default> Lazy<T> {
+    pub(crate) fn with(value: T) -> Self {
+        Self(value.into())
+    }
+
+    /// `None` if it has not been needed yet.
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Option<&T> {
+        self.0.get()
+    }
+
+    #[inline]
+    pub(crate) fn force(&self) -> &T {
+        self.0.get_or_init(T::default)
+    }
+}
+
 /// Loom's own `unpark` also wakes a thread that waits for a lock, and can lose its token.
 #[cfg(tickgate_loom)]
 pub(crate) mod thread {
@@ -42,15 +78,5 @@ pub(crate) mod thread {
 
     pub(crate) fn park() {
         current().0.wait();
-    }
-}
-
-/// A key that is its own fingerprint, so that a model chooses its shard and its slot.
-#[cfg(tickgate_loom)]
-impl<const N: usize> crate::Key for [u64; N] {
-    const WIDE: bool = N > 1;
-
-    fn to_fingerprint(&self, _: &crate::key::Seeds) -> crate::table::Fingerprint {
-        crate::table::Fingerprint { hash: self[0], rest: self.get(1).copied() }
     }
 }

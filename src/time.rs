@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-/// Nanoseconds: a span, or an instant counted from when the limiter was built.
+/// Nanoseconds: a span, or an instant as a clock reads it.
 pub(crate) type Nanos = u64;
 
 pub(crate) const SECOND: Nanos = 1_000_000_000;
 
-/// Sixteen years. A word holds the fastest quota for this long; then the limiter's time stands still.
+/// Sixteen years. A word holds the fastest quota for this long, and is converted before then.
 pub(crate) const HORIZON: Nanos = 16 * 366 * 86_400 * SECOND;
 
 #[inline]

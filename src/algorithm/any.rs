@@ -1,106 +1,88 @@
 //! A rule whose type is chosen at run time.
 
-use std::array;
-
-use super::{Bucket, InFlight, Pack, Packed, Ramp, Rule, Tokens, TwoWindows, Word};
+#[cfg(feature = "calendar")]
+use super::CalendarWindow;
+use super::rule::{Charged, Pack, Packed, Rule, Tag, Tokens, Word};
+use super::{Bucket, InFlight, Ramp, TwoWindows};
 use crate::time::Nanos;
 
-/// Names the type of a packed rule.
-#[derive(Clone, Copy)]
-pub(super) enum Tag {
-    Bucket,
-    TwoWindows,
-    Ramp,
-    InFlight,
-    Unlimited,
-    Log,
+/// Runs `$body` with `$rule` bound to whichever rule `$any` holds.
+macro_rules! with_rule {
+    ($any:expr, $rule:ident => $body:expr) => {
+        match $any {
+            AnyRule::Bucket($rule) => $body,
+            AnyRule::TwoWindows($rule) => $body,
+            AnyRule::Ramp($rule) => $body,
+            AnyRule::InFlight($rule) => $body,
+            AnyRule::Unlimited($rule) => $body,
+            #[cfg(feature = "calendar")]
+            AnyRule::Calendar($rule) => $body,
+        }
+    };
 }
 
-impl Tag {
-    /// The first integer of a packed rule: the tag, then the rule's one-byte fields.
-    #[inline(always)]
-    pub(super) fn with<const N: usize>(self, fields: [u8; N]) -> u64 {
-        let mut bytes = [self as u8, 0, 0, 0, 0, 0, 0, 0];
-        bytes[1..=N].copy_from_slice(&fields);
-        u64::from_le_bytes(bytes)
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum AnyRule {
+    Bucket(Bucket),
+    TwoWindows(TwoWindows),
+    Ramp(Ramp),
+    InFlight(InFlight),
+    Unlimited(Unlimited),
+    #[cfg(feature = "calendar")]
+    Calendar(CalendarWindow),
+}
+
+impl Pack for AnyRule {
+    #[inline]
+    fn pack(&self) -> Packed {
+        with_rule!(self, rule => rule.pack())
     }
 
     #[inline(always)]
-    pub(super) fn open<const N: usize>(self, head: u64) -> Option<[u8; N]> {
-        (head as u8 == self as u8).then(|| array::from_fn(|nth| (head >> (8 * (nth + 1))) as u8))
-    }
-}
-
-/// Declares [`AnyRule`], and forwards each listed method of [`Rule`] to the variant in use.
-macro_rules! any_rule {
-    ($variants:tt $(fn $method:ident $arguments:tt -> $output:ty;)*) => {
-        any_rule!(@enum $variants);
-        impl Rule for AnyRule {
-            $(any_rule!(@method $variants $method $arguments $output);)*
-        }
-    };
-    (@method [$($variant:ident),*] $method:ident $arguments:tt $output:ty) => {
-        any_rule!(@forward [$($variant),*] $method $arguments $arguments $output);
-    };
-    (@forward [$($variant:ident),*] $method:ident ($($name:ident: $type:ty),*) $arguments:tt $output:ty) => {
-        #[inline(always)]
-        fn $method(&self, $($name: $type),*) -> $output {
-            match self {
-                $(Self::$variant(rule) => any_rule!(@call rule $method $arguments),)*
-            }
-        }
-    };
-    (@call $rule:ident $method:ident ($($name:ident: $type:ty),*)) => {
-        $rule.$method($($name),*)
-    };
-    (@enum [$($variant:ident),*]) => {
-        #[derive(Clone, Copy, Debug, PartialEq)]
-        pub(crate) enum AnyRule {
-            $($variant($variant),)*
-        }
-
-        $(impl From<$variant> for AnyRule {
-            #[inline(always)]
-            fn from(rule: $variant) -> Self {
-                Self::$variant(rule)
-            }
-        })*
-
-        impl Pack for AnyRule {
-            fn pack(&self) -> Packed {
-                match self {
-                    $(Self::$variant(rule) => rule.pack(),)*
-                }
-            }
-
-            #[inline(always)]
-            fn unpack(parts: Packed) -> Option<Self> {
-                $(if let Some(rule) = $variant::unpack(parts) {
+    fn unpack(parts: Packed) -> Option<Self> {
+        macro_rules! try_each {
+            ($($variant:ident),*) => {$(
+                if let Some(rule) = Pack::unpack(parts) {
                     return Some(Self::$variant(rule));
-                })*
-                None
-            }
+                }
+            )*};
         }
+        try_each!(Bucket, TwoWindows, Ramp, InFlight, Unlimited);
+        #[cfg(feature = "calendar")]
+        try_each!(Calendar);
+        None
+    }
+}
+
+/// Forwards each listed method of [`Rule`] to the rule in use.
+macro_rules! forward {
+    ($(fn $method:ident($($name:ident: $type:ty),*) -> $output:ty;)*) => {
+        impl Rule for AnyRule {$(
+            #[inline]
+            fn $method(&self, $($name: $type),*) -> $output {
+                with_rule!(self, rule => rule.$method($($name),*))
+            }
+        )*}
     };
 }
 
-any_rule! {
-    [Bucket, TwoWindows, Ramp, InFlight, Unlimited]
+forward! {
+    fn gives_permits() -> bool;
     fn limit() -> u64;
     fn max_cost() -> u64;
     fn take(word: Word, now: Nanos, cost: u64) -> Option<Word>;
     fn ready_at(word: Word, now: Nanos, cost: u64) -> Option<Nanos>;
     fn has_room(word: Word, now: Nanos, cost: u64) -> bool;
     fn charge(word: Word, now: Nanos, cost: u64) -> Word;
-    fn refund(word: Word, now: Nanos, cost: u64, charged_at: Nanos) -> Word;
+    fn refund(word: Word, now: Nanos, cost: u64, charged: Option<Charged>) -> Word;
     fn spent(word: Word, now: Nanos) -> Tokens;
     fn with_spent(spent: Tokens, now: Nanos) -> Word;
     fn remaining(word: Word, now: Nanos) -> u64;
     fn is_overdrawn(word: Word, now: Nanos) -> bool;
+    fn debt_ends_at(word: Word) -> Nanos;
     fn full_at(word: Word) -> Nanos;
     fn idle_at(word: Word) -> Nanos;
     fn is_idle(word: Word, now: Nanos) -> bool;
-    fn convert(old: &AnyRule, word: Word, now: Nanos) -> Word;
 }
 
 /// Admits everything and never changes a word, so no key is tracked for it.
@@ -126,7 +108,7 @@ impl Rule for Unlimited {
         word
     }
 
-    fn refund(&self, word: Word, _now: Nanos, _cost: u64, _charged_at: Nanos) -> Word {
+    fn refund(&self, word: Word, _now: Nanos, _cost: u64, _charged: Option<Charged>) -> Word {
         word
     }
 
@@ -138,6 +120,10 @@ impl Rule for Unlimited {
         0
     }
 
+    fn debt_ends_at(&self, _word: Word) -> Nanos {
+        0
+    }
+
     fn full_at(&self, _word: Word) -> Nanos {
         0
     }
@@ -145,7 +131,7 @@ impl Rule for Unlimited {
 
 impl Pack for Unlimited {
     fn pack(&self) -> Packed {
-        [Tag::Unlimited.with([]), 0, 0, 0, 0, 0]
+        [Tag::Unlimited.with([]), 0, 0, 0, 0, 0, 0]
     }
 
     #[inline(always)]

@@ -2,18 +2,19 @@
 //!
 //! The word is the point that the supply must reach to pay off all that was spent.
 
-use super::supply::Supply;
-use super::{MAX_WORD, Pack, Packed, Rule, Tokens, WORD_BITS, Word, any::Tag, tokens};
-use crate::Quota;
-
+#[cfg(feature = "calendar")]
+use super::calendar::Calendar;
+use super::rule::{Charged, MAX_WORD, Pack, Packed, Rule, Tag, Tokens, WORD_BITS, Word, tokens};
+use super::supply::{Steady, Supply};
+use crate::quota::Quota;
 use crate::raw::cold;
 use crate::time::{Nanos, saturate};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Bucket {
-    supply: Supply,
-    /// The units in a token: a power of two.
-    unit: u64,
+pub(crate) struct Bucket<S = Steady> {
+    supply: S,
+    /// A token is `1 << fraction` units.
+    fraction: u8,
     /// The units that may be outstanding without a wait.
     gate: u64,
     /// The tokens that the bucket holds: more than the gate only for a queue.
@@ -23,26 +24,43 @@ pub(crate) struct Bucket {
 }
 
 impl Bucket {
-    pub(super) fn continuous(quota: Quota) -> Self {
+    pub(super) fn continuous(quota: Quota, origin: Nanos) -> Self {
         let (supply, fraction) =
-            Supply::continuous(quota, WORD_BITS).expect("every quota fits in a word");
+            Steady::continuous(quota, WORD_BITS, origin).expect("every quota fits in a word");
         let depth = quota.burst();
-        Self { supply, unit: 1 << fraction, gate: depth << fraction, depth, is_queue: false }
+        Self { supply, fraction, gate: depth << fraction, depth, is_queue: false }
     }
 
-    /// The quota's count arrives in one piece each period.
-    pub(super) fn stepped(quota: Quota, depth: u64) -> Self {
-        let supply = Supply::stepped(quota.count(), quota.period_nanos());
-        Self { supply, unit: 1, gate: depth, depth, is_queue: false }
+    pub(super) fn queue(quota: Quota, at_once: u64, origin: Nanos) -> Self {
+        let bucket = Self::continuous(quota, origin);
+        Self { gate: bucket.units(at_once.min(bucket.depth)), is_queue: true, ..bucket }
     }
 
-    pub(super) fn queue(quota: Quota, at_once: u64) -> Self {
-        let bucket = Self::continuous(quota);
-        Self { gate: at_once.min(bucket.depth) * bucket.unit, is_queue: true, ..bucket }
+    /// The rule, as far as a check needs it, from the parts that share a cache line with a word:
+    /// the next four after the first, whose shift and fraction come apart. It is wrong for a queue
+    /// unless it `is_plain`.
+    #[inline(always)]
+    pub(crate) fn from_hot_parts(shift: u8, fraction: u8, parts: [u64; 4]) -> Self {
+        let [origin, multiplier, step, gate] = parts;
+        let supply = Steady { origin, multiplier, shift, step };
+        Self { supply, fraction, gate, depth: gate.wrapping_shr(fraction.into()), is_queue: false }
     }
 
-    pub(super) fn refusing_all() -> Self {
-        Self::stepped(Quota::per_second(1), 0)
+    pub(crate) fn shift_and_fraction(&self) -> (u8, u8) {
+        (self.supply.shift, self.fraction)
+    }
+
+    /// Whether `cost` passes the gate, and the supply is running at `now`.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self, now: Nanos, cost: u64) -> bool {
+        self.supply.covers(now) && self.units(cost) <= self.gate
+    }
+}
+
+impl<S: Supply> Bucket<S> {
+    /// For a supply of whole tokens.
+    pub(super) fn stepped(supply: S, depth: u64) -> Self {
+        Self { supply, fraction: 0, gate: depth, depth, is_queue: false }
     }
 
     #[inline(always)]
@@ -64,16 +82,19 @@ impl Bucket {
 
     #[inline(always)]
     fn units(&self, cost: u64) -> u64 {
-        cost.saturating_mul(self.unit)
+        cost.saturating_mul(1 << self.fraction())
     }
 
     #[inline(always)]
     fn fraction(&self) -> u32 {
-        self.unit.trailing_zeros() % u64::BITS
+        u32::from(self.fraction) % u64::BITS
     }
 }
 
-impl Rule for Bucket {
+impl<S: Supply> Rule for Bucket<S>
+where
+    Self: Pack,
+{
     #[inline]
     fn limit(&self) -> u64 {
         self.gate >> self.fraction()
@@ -103,12 +124,16 @@ impl Rule for Bucket {
         word.max(self.supply.at(now)).saturating_add(self.units(cost)).min(MAX_WORD)
     }
 
-    fn refund(&self, word: Word, now: Nanos, cost: u64, charged_at: Nanos) -> Word {
-        let is_window = self.supply.step >= self.gate;
-        if is_window && self.supply.at(charged_at) < self.supply.at(now) {
-            return word;
-        }
-        word - self.units(cost).min(self.outstanding(word, now))
+    fn refund(&self, word: Word, now: Nanos, cost: u64, charged: Option<Charged>) -> Word {
+        let supply = self.supply.at(now);
+        let is_window = self.supply.step() >= self.gate;
+        let still_owed = match charged {
+            None => u64::MAX,
+            Some(charged) if is_window && self.supply.at(charged.at) < supply => 0,
+            Some(_) if is_window => u64::MAX,
+            Some(charged) => self.supply.at(charged.full_at).saturating_sub(supply),
+        };
+        word - self.units(cost).min(still_owed).min(word.saturating_sub(supply))
     }
 
     #[inline]
@@ -137,6 +162,10 @@ impl Rule for Bucket {
         word <= self.supply.at(now)
     }
 
+    fn debt_ends_at(&self, word: Word) -> Nanos {
+        self.supply.reaches(word.saturating_sub(self.units(self.depth)))
+    }
+
     fn full_at(&self, word: Word) -> Nanos {
         self.supply.reaches(word)
     }
@@ -145,21 +174,34 @@ impl Rule for Bucket {
 impl Pack for Bucket {
     #[inline(always)]
     fn pack(&self) -> Packed {
-        let Supply { multiplier, shift, step } = self.supply;
-        let head = Tag::Bucket.with([shift, self.is_queue.into()]);
-        [head, multiplier, step, self.gate, self.depth, self.unit]
+        let Steady { origin, multiplier, shift, step } = self.supply;
+        let head = Tag::Bucket.with([shift, self.fraction, self.is_queue.into()]);
+        [head, origin, multiplier, step, self.gate, self.depth, 0]
     }
 
     #[inline(always)]
     fn unpack(parts: Packed) -> Option<Self> {
-        let [shift, is_queue] = Tag::Bucket.open(parts[0])?;
-        let supply = Supply { multiplier: parts[1], shift, step: parts[2] };
-        Some(Self {
-            supply,
-            unit: parts[5],
-            gate: parts[3],
-            depth: parts[4],
-            is_queue: is_queue != 0,
-        })
+        let [head, origin, multiplier, step, gate, depth, _] = parts;
+        let [shift, fraction, is_queue] = Tag::Bucket.open(head)?;
+        let bucket = Self::from_hot_parts(shift, fraction, [origin, multiplier, step, gate]);
+        Some(Self { depth, is_queue: is_queue != 0, ..bucket })
+    }
+}
+
+#[cfg(feature = "calendar")]
+pub(super) type CalendarWindow = Bucket<Calendar>;
+
+#[cfg(feature = "calendar")]
+impl Pack for CalendarWindow {
+    fn pack(&self) -> Packed {
+        let [origin, windows, step, first] = self.supply.pack();
+        [Tag::Calendar.with([]), origin, windows, step, first, 0, 0]
+    }
+
+    #[inline]
+    fn unpack(parts: Packed) -> Option<Self> {
+        let [head, origin, windows, step, first, ..] = parts;
+        let supply = |[]: [u8; 0]| Calendar::unpack([origin, windows, step, first]);
+        Some(Self::stepped(Tag::Calendar.open(head).map(supply)?, step))
     }
 }

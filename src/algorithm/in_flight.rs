@@ -1,6 +1,6 @@
 //! A limit on work in flight. The word is the number of permits held; time plays no part.
 
-use super::{AnyRule, MAX_WORD, Pack, Packed, Rule, Tokens, Word, any::Tag, round_up, tokens};
+use super::rule::{Charged, MAX_WORD, Pack, Packed, Rule, Tag, Tokens, Word, round_up, tokens};
 use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +16,11 @@ impl InFlight {
 
 impl Rule for InFlight {
     const TIMED: bool = false;
+
+    #[inline]
+    fn gives_permits(&self) -> bool {
+        true
+    }
 
     #[inline]
     fn limit(&self) -> u64 {
@@ -36,7 +41,7 @@ impl Rule for InFlight {
     }
 
     #[inline(always)]
-    fn refund(&self, held: Word, _now: Nanos, cost: u64, _charged_at: Nanos) -> Word {
+    fn refund(&self, held: Word, _now: Nanos, cost: u64, _charged: Option<Charged>) -> Word {
         held.saturating_sub(cost)
     }
 
@@ -52,19 +57,18 @@ impl Rule for InFlight {
         0
     }
 
-    /// Every permit will be released, so every one stays counted.
-    fn convert(&self, _old: &AnyRule, held: Word, _now: Nanos) -> Word {
-        held
+    fn debt_ends_at(&self, _held: Word) -> Nanos {
+        0
     }
 }
 
 impl Pack for InFlight {
     fn pack(&self) -> Packed {
-        [Tag::InFlight.with([]), self.limit, 0, 0, 0, 0]
+        [Tag::InFlight.with([]), 0, self.limit, 0, 0, 0, 0]
     }
 
     #[inline(always)]
     fn unpack(parts: Packed) -> Option<Self> {
-        Tag::InFlight.open(parts[0]).map(|[]| Self { limit: parts[1] })
+        Tag::InFlight.open(parts[0]).map(|[]| Self { limit: parts[2] })
     }
 }

@@ -5,9 +5,11 @@
 
 use std::collections::VecDeque;
 
-use super::{Op, Pack, Packed, Step, any::Tag};
+use super::op::{Op, Step};
+use super::rule::{Pack, Packed, Tag};
+use super::verdict::Reason;
+use crate::quota::Quota;
 use crate::time::{HORIZON, Nanos};
-use crate::{Quota, Reason};
 
 /// Every log may hold this many entries, whatever the others hold.
 const FREE_ENTRIES: usize = 8;
@@ -31,12 +33,12 @@ impl LogRule {
 
 impl Pack for LogRule {
     fn pack(&self) -> Packed {
-        [Tag::Log.with([]), self.limit, self.period, 0, 0, 0]
+        [Tag::Log.with([]), 0, self.limit, self.period, 0, 0, 0]
     }
 
     #[inline]
     fn unpack(parts: Packed) -> Option<Self> {
-        Tag::Log.open(parts[0]).map(|[]| Self { limit: parts[1], period: parts[2] })
+        Tag::Log.open(parts[0]).map(|[]| Self { limit: parts[2], period: parts[3] })
     }
 }
 
@@ -47,7 +49,7 @@ struct Entry {
     total: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Log {
     /// In order of time.
     entries: VecDeque<Entry>,
@@ -87,8 +89,8 @@ impl Log {
                 (cost, self.grant(rule, since.min(now), cost, 0, Nanos::MAX))
             }
             Op::Charge { cost } => (cost, Ok(now)),
-            Op::Refund { cost, charged_at } => {
-                self.remove(rule, now, cost, charged_at);
+            Op::Refund { cost, of } => {
+                self.remove(rule, now, cost, of.map_or(Nanos::MAX, |receipt| receipt.due));
                 (0, Ok(now))
             }
             Op::Reset { keep } => {
@@ -131,7 +133,7 @@ impl Log {
             return Ok(now);
         }
         let due = self.ready_at(rule, now, cost, ahead).ok_or(Reason::CostTooLarge)?;
-        (due <= HORIZON && due - now <= max_wait).then_some(due).ok_or(Reason::RateExceeded)
+        (due - now <= max_wait.min(HORIZON)).then_some(due).ok_or(Reason::RateExceeded)
     }
 
     /// When `cost` fits, if `ahead` is served first.
@@ -150,14 +152,7 @@ impl Log {
         let wanted = ahead.saturating_add(cost);
         let periods = if wanted <= rule.limit { 0 } else { (wanted - 1) / rule.limit };
         let room = rule.limit - (wanted - periods * rule.limit);
-        let ready = match self.held().saturating_sub(room) {
-            0 => now,
-            excess => {
-                let last_to_expire =
-                    self.search(|entry| entry.total.wrapping_sub(self.base) < excess);
-                (self.entries[last_to_expire].at + rule.period).max(now)
-            }
-        };
+        let ready = self.time_to_shed(rule, self.held().saturating_sub(room)).max(now);
         Some(ready.saturating_add(periods.saturating_mul(rule.period)))
     }
 
@@ -175,6 +170,31 @@ impl Log {
         }
     }
 
+    /// `remaining`, and when the oldest entry that still counts expires.
+    #[inline(always)]
+    pub(crate) fn remaining_and_next_expiry(
+        &self,
+        rule: LogRule,
+        now: Nanos,
+    ) -> (u64, Option<Nanos>) {
+        let oldest = self.entries.get(self.expired(rule, now));
+        (self.remaining(rule, now), oldest.map(|oldest| oldest.at + rule.period))
+    }
+
+    /// When it holds no more than the limit.
+    pub(crate) fn debt_ends_at(&self, rule: LogRule) -> Nanos {
+        self.time_to_shed(rule, self.held().saturating_sub(rule.limit))
+    }
+
+    /// When the oldest `cost` has expired.
+    fn time_to_shed(&self, rule: LogRule, cost: u64) -> Nanos {
+        if cost == 0 {
+            return 0;
+        }
+        self.entries[self.search(|entry| entry.total.wrapping_sub(self.base) < cost)].at
+            + rule.period
+    }
+
     #[inline]
     pub(crate) fn full_at(&self, rule: LogRule) -> Nanos {
         self.entries.back().map_or(0, |newest| newest.at + rule.period)
@@ -188,7 +208,7 @@ impl Log {
     }
 
     /// A log whose whole limit is spent until `at`, for a key whose past may have been forgotten.
-    pub(crate) fn blocked_until(rule: LogRule, at: Nanos) -> Self {
+    pub(crate) fn spent_until(rule: LogRule, at: Nanos) -> Self {
         Self::holding(rule.limit, at.saturating_sub(rule.period))
     }
 

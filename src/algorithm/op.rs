@@ -1,7 +1,7 @@
 //! The verbs, each written once over any rule.
 
-use super::{Rule, Word, tokens};
-use crate::Reason;
+use super::rule::{Charged, Rule, Word, tokens};
+use super::verdict::Reason;
 use crate::time::{HORIZON, Nanos};
 
 #[derive(Clone, Copy, Debug)]
@@ -32,10 +32,10 @@ pub(crate) enum Op {
     Charge {
         cost: u64,
     },
-    /// `charged_at` is the end of time if it is not known.
+    /// Gives `cost` back. With the receipt `of` its charge, only what time has not given back.
     Refund {
         cost: u64,
-        charged_at: Nanos,
+        of: Option<Receipt>,
     },
     /// Forgets all that was spent but `keep`, which a waiter has reserved.
     Reset {
@@ -79,7 +79,39 @@ impl Op {
 
     #[inline(always)]
     pub(crate) const fn refund(cost: u64) -> Self {
-        Self::Refund { cost, charged_at: Nanos::MAX }
+        Self::Refund { cost, of: None }
+    }
+
+    /// The cost and the longest wait, if it asks whether a request may go.
+    #[inline]
+    pub(crate) fn request(self) -> Option<(u64, Nanos)> {
+        match self {
+            Self::Take { cost, max_wait } | Self::Look { cost, max_wait, .. } => {
+                Some((cost, max_wait))
+            }
+            Self::TakeUpTo { least, .. } => Some((least, 0)),
+            Self::Serve { cost, .. } => Some((cost, Nanos::MAX)),
+            _ => None,
+        }
+    }
+
+    /// Whether it spends, or asks whether it could.
+    #[inline]
+    pub(crate) fn spends_or_asks(self) -> bool {
+        matches!(self, Self::Charge { cost: 1.. } | Self::Redate(..))
+            || matches!(self.request(), Some((1.., _)))
+    }
+
+    /// The same request, made at `at` after `waited` of its wait has gone.
+    pub(crate) fn delayed(self, at: Nanos, waited: Nanos) -> Self {
+        match self {
+            Self::Take { cost, max_wait } => Self::Take { cost, max_wait: max_wait - waited },
+            Self::Look { cost, max_wait, ahead } => {
+                Self::Look { cost, max_wait: max_wait - waited, ahead }
+            }
+            Self::Serve { cost, held, .. } => Self::Serve { cost, since: at, held },
+            other => other,
+        }
     }
 
     #[inline(always)]
@@ -100,13 +132,14 @@ impl Op {
                 (cost, take(rule, word, now, cost, 0))
             }
             Self::Serve { cost, since, held } => {
-                let freed = if held == 0 { word } else { rule.refund(word, now, held, now) };
+                let freed = if held == 0 { word } else { rule.refund(word, now, held, None) };
                 (cost, reserve(rule, freed, since.min(now), cost, Nanos::MAX))
             }
             Self::Charge { cost: 0 } => (0, done(word)),
             Self::Charge { cost } => (cost, done(rule.charge(word, now, cost))),
-            Self::Refund { cost, charged_at } => {
-                (cost, done(rule.refund(word, now, cost, charged_at.min(now))))
+            Self::Refund { cost, of } => {
+                let charged = of.map(|receipt| receipt.charged(rule, version, now));
+                (cost, done(rule.refund(word, now, cost, charged)))
             }
             Self::Reset { keep: 0 } if rule.is_idle(word, now) => (0, done(word)),
             Self::Reset { keep } => (0, done(rule.with_spent(tokens(keep), now))),
@@ -144,6 +177,17 @@ impl Receipt {
     pub(crate) fn changed(&self) -> bool {
         self.before != self.after
     }
+
+    /// Under another version, it counts as the only charge that there was.
+    fn charged(&self, rule: &impl Rule, version: u64, now: Nanos) -> Charged {
+        let at = self.due.min(now);
+        let after = if self.version == version {
+            self.after
+        } else {
+            rule.with_spent(tokens(self.cost), self.due)
+        };
+        Charged { at, full_at: rule.full_at(after).min(now + HORIZON) }
+    }
 }
 
 /// The new word, and when the request may go.
@@ -167,7 +211,7 @@ fn take<R: Rule>(rule: &R, word: Word, now: Nanos, cost: u64, max_wait: Nanos) -
 /// A reservation is a check dated to the first instant at which it passes. That is also what keeps
 /// it inside one window.
 fn reserve(rule: &impl Rule, word: Word, now: Nanos, cost: u64, max_wait: Nanos) -> Grant {
-    let due = rule.ready_at(word, now, cost).filter(|&due| due <= HORIZON && due - now <= max_wait);
+    let due = rule.ready_at(word, now, cost).filter(|&due| due - now <= max_wait.min(HORIZON));
     due.and_then(|due| Some((rule.take(word, due, cost)?, due))).ok_or(why_not(rule, cost))
 }
 
@@ -175,7 +219,7 @@ fn reserve(rule: &impl Rule, word: Word, now: Nanos, cost: u64, max_wait: Nanos)
 fn why_not(rule: &impl Rule, cost: u64) -> Reason {
     if cost > rule.max_cost() {
         Reason::CostTooLarge
-    } else if matches!((*rule).into(), super::AnyRule::InFlight(_)) {
+    } else if rule.gives_permits() {
         Reason::TooManyInFlight
     } else {
         Reason::RateExceeded

@@ -1,14 +1,14 @@
-//! The algorithms as users name them, and the rule that each one comes to.
+//! The algorithms as users name them.
 
 use std::time::Duration;
 
-use super::{
-    AnyRule, Bucket, InFlight, LogRule, Pack, Packed, Params, Ramp, Tokens, TwoWindows, Unlimited,
-    tokens,
-};
+use super::rule::{Tokens, tokens};
+#[cfg(feature = "calendar")]
+use super::zone::Zone;
+use crate::error::ConfigError;
 use crate::quota::MAX_PERIOD;
+use crate::quota::Quota;
 use crate::time::nanos;
-use crate::{ConfigError, Quota};
 
 const MAX_COLD_FACTOR: f64 = 1_000.0;
 
@@ -29,7 +29,10 @@ pub(crate) enum Kind {
         level: Option<u64>,
         stepped: bool,
     },
-    FixedWindow,
+    FixedWindow {
+        #[cfg(feature = "calendar")]
+        zone: Zone,
+    },
     SlidingWindow,
     SlidingLog,
     LeakyBucket {
@@ -43,7 +46,7 @@ pub(crate) enum Kind {
     Concurrency,
 }
 
-/// Algorithms whose state can be converted in place, one into another.
+/// What a budget's state is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Family {
     Word,
@@ -64,38 +67,13 @@ impl Algorithm {
     pub(crate) fn replacing(self, current: &Self) -> Result<Self, ConfigError> {
         match (self.kind, current.family()) {
             (Kind::Unchosen, _) => Ok(Self { kind: current.kind, ..self }),
-            (_, family) if family == self.family() => Ok(self),
+            (_, family) if (family == Family::Permits) == (self.family() == Family::Permits) => {
+                Ok(self)
+            }
             _ => Err(ConfigError::new(
-                "a limiter cannot change to or from `SlidingLog` or `Concurrency`; build a new one",
+                "a limiter cannot change to or from `Concurrency`; build a new one",
             )),
         }
-    }
-
-    pub(crate) fn params(&self) -> Result<Params, ConfigError> {
-        let [a, b, c, d, e, f] = self.rule()?;
-        Ok([a, b, c, d, e, f, self.quota.count(), self.quota.period_nanos()])
-    }
-
-    fn rule(&self) -> Result<Packed, ConfigError> {
-        self.validate()?;
-        let quota = self.quota;
-        let rule: AnyRule = match self.kind {
-            Kind::SlidingLog => return Ok(LogRule::new(quota).pack()),
-            Kind::Concurrency => {
-                InFlight::new(if quota.refuses_all() { 0 } else { quota.burst() }).into()
-            }
-            _ if quota.is_unlimited() => Unlimited.into(),
-            _ if quota.refuses_all() => Bucket::refusing_all().into(),
-            Kind::Bucket { stepped: true, .. } => Bucket::stepped(quota, quota.burst()).into(),
-            Kind::Bucket { .. } | Kind::Unchosen => Bucket::continuous(quota).into(),
-            Kind::FixedWindow => Bucket::stepped(quota, quota.count()).into(),
-            Kind::LeakyBucket { at_once } => Bucket::queue(quota, at_once).into(),
-            Kind::SlidingWindow => TwoWindows::new(quota)?.into(),
-            Kind::WarmUp { period, cold_factor } => {
-                Ramp::new(quota, nanos(period), cold_factor)?.into()
-            }
-        };
-        Ok(rule.pack())
     }
 
     /// What a new limiter counts as already spent.
@@ -109,7 +87,7 @@ impl Algorithm {
         })
     }
 
-    fn validate(&self) -> Result<(), ConfigError> {
+    pub(super) fn check_options(&self) -> Result<(), ConfigError> {
         Err(ConfigError::new(match self.kind {
             Kind::LeakyBucket { at_once: 0 } => {
                 "expected a leaky bucket to let at least 1 go at once, found 0".into()
@@ -181,10 +159,17 @@ algorithms! {
     /// ```
     TokenBucket = Kind::Bucket { level: None, stepped: false };
 
-    /// The quota's count in each period, counted from when the limiter is built.
+    /// The quota's count in each period of the wall clock: each minute from its first second, and each
+    /// day from midnight UTC.
+    ///
+    /// With the feature `calendar`, weeks start on Monday, months and years are the calendar's, and
+    /// `in_zone` names a time zone. Without it, building a window of weeks, months or years is an error.
     ///
     /// A span of one period that crosses a boundary can hold twice the count.
-    FixedWindow = Kind::FixedWindow;
+    FixedWindow = Kind::FixedWindow {
+        #[cfg(feature = "calendar")]
+        zone: Zone::UTC,
+    };
 
     /// A fixed window that also counts the previous one, weighted by how much of it a sliding
     /// window would still cover.
@@ -272,6 +257,31 @@ impl TokenBucket {
             *stepped = true;
         }
         self
+    }
+}
+
+#[cfg(feature = "calendar")]
+impl FixedWindow {
+    /// Starts each window at midnight in this IANA time zone, instead of UTC. The period must be
+    /// whole days, weeks, months or years.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tickgate::{FixedWindow, Limiter, ManualClock};
+    ///
+    /// // Midnight in New York, on the day that its clocks go forward.
+    /// let clock = ManualClock::at(humantime::parse_rfc3339("2027-03-14T05:00:00Z")?);
+    /// let daily = FixedWindow::new("1000/day".parse()?).in_zone("America/New_York")?;
+    /// let limiter = Limiter::builder(daily).clock(clock).build();
+    /// assert_eq!(limiter.check()?.reset_after(), Duration::from_secs(23 * 3600));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the system's database has no such zone.
+    pub fn in_zone(self, name: &str) -> Result<Self, ConfigError> {
+        Ok(Self(Algorithm { kind: Kind::FixedWindow { zone: Zone::named(name)? }, ..self.0 }))
     }
 }
 

@@ -4,11 +4,12 @@
 //! The index never wraps and the current count is exact. If they leave the previous count too few
 //! bits, it is rounded up, which errs towards refusing.
 
-use super::supply::Supply;
-use super::{Pack, Packed, Rule, Tokens, WORD_BITS, Word, any::Tag, round_up, tokens};
+use super::rule::{Charged, Pack, Packed, Rule, Tag, Tokens, WORD_BITS, Word, round_up, tokens};
+use super::supply::{Steady, Supply};
+use crate::error::ConfigError;
+use crate::quota::Quota;
 use crate::raw::cold;
 use crate::time::{HORIZON, Nanos, saturate};
-use crate::{ConfigError, Quota};
 
 /// With fewer, one request would weigh over half of the limit in the next window.
 const MIN_PREVIOUS_BITS: u32 = 2;
@@ -16,7 +17,7 @@ const MIN_PREVIOUS_BITS: u32 = 2;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct TwoWindows {
     /// One unit for each window that has ended.
-    windows: Supply,
+    windows: Steady,
     period: Nanos,
     limit: u64,
     current_bits: u8,
@@ -34,7 +35,7 @@ struct Counts {
 }
 
 impl TwoWindows {
-    pub(super) fn new(quota: Quota) -> Result<Self, ConfigError> {
+    pub(super) fn new(quota: Quota, origin: Nanos) -> Result<Self, ConfigError> {
         let (limit, period) = (quota.count(), quota.period_nanos());
         let current_bits = limit.ilog2() + 1;
         let both_bits = WORD_BITS - ((HORIZON / period + 4).ilog2() + 1);
@@ -48,7 +49,7 @@ impl TwoWindows {
         }
         let fits = |lost: &u32| limit.div_ceil(1 << lost) >> previous_bits == 0;
         Ok(Self {
-            windows: Supply::stepped(1, period),
+            windows: Steady::stepped(1, period, origin),
             period,
             limit,
             current_bits: current_bits as u8,
@@ -108,7 +109,17 @@ impl TwoWindows {
     /// The part of the previous window that still counts at `now`, times the period.
     #[inline(always)]
     fn overlap(&self, counts: Counts, now: Nanos) -> u128 {
-        u128::from(counts.previous) * u128::from((counts.index + 1) * self.period - now)
+        u128::from(counts.previous) * u128::from(self.time_left(counts, now))
+    }
+
+    #[inline(always)]
+    fn time_left(&self, counts: Counts, now: Nanos) -> Nanos {
+        (counts.index + 1) * self.period - self.windows.elapsed(now)
+    }
+
+    /// The instant that is `offset` into window `index`.
+    fn instant(&self, index: u64, offset: Nanos) -> Nanos {
+        self.windows.instant(index.saturating_mul(self.period).saturating_add(offset))
     }
 
     /// How far into a window a `previous` count comes to weigh no more than `room`.
@@ -128,6 +139,34 @@ impl TwoWindows {
             previous: if filled == 0 { counts.previous } else { self.limit },
             current: total - filled * self.limit,
         })
+    }
+
+    /// The word for `spent` that was carried over from another rule. All of it in the current window
+    /// would take up to two periods to fade, again at each change. So it keeps the counts of an
+    /// `old` rule with the same windows, and otherwise fills the previous window first.
+    pub(super) fn carried(
+        &self,
+        spent: Tokens,
+        old: Option<(Self, Word, Nanos)>,
+        now: Nanos,
+    ) -> Word {
+        let (spent, empty) = (round_up(spent), self.empty(now));
+        if spent > self.limit {
+            return self.spill(empty, spent);
+        }
+        let same_windows = old.filter(|(old, ..)| old.period == self.period);
+        let previous = match same_windows.map(|(old, word, then)| old.view(word, then)) {
+            Some((counts, 0)) => counts.previous,
+            _ => {
+                let time_left = u128::from(self.time_left(empty, now));
+                saturate(u128::from(spent) * u128::from(self.period) / time_left)
+            }
+        };
+        // Rounded down to what the field holds, so that it never weighs more than was spent.
+        let previous = self.fine(previous.min(self.limit) >> self.lost_bits);
+        let counts = Counts { previous, ..empty };
+        let weight = (self.overlap(counts, now) / u128::from(self.period)) as u64;
+        self.encode(Counts { current: spent.saturating_sub(weight), ..counts })
     }
 
     fn empty(&self, now: Nanos) -> Counts {
@@ -167,9 +206,7 @@ impl Rule for TwoWindows {
                 .checked_sub(counts.current)
                 .map(|room| self.time_to_fade(counts.previous, room));
             if let Some(faded) = faded.filter(|&faded| faded < self.period) {
-                return Some(
-                    counts.index.saturating_mul(self.period).saturating_add(faded).max(now),
-                );
+                return Some(self.instant(counts.index, faded).max(now));
             }
             counts = self.rolled(counts, counts.index + 1);
         }
@@ -185,7 +222,8 @@ impl Rule for TwoWindows {
         }
     }
 
-    fn refund(&self, word: Word, now: Nanos, cost: u64, charged_at: Nanos) -> Word {
+    fn refund(&self, word: Word, now: Nanos, cost: u64, charged: Option<Charged>) -> Word {
+        let charged_at = charged.map_or(now, |charged| charged.at.min(now));
         let (mut counts, ahead) = self.view(word, now);
         if self.is_idle(word, now) {
             return word;
@@ -222,10 +260,14 @@ impl Rule for TwoWindows {
         self.decode(word).index > self.windows.at(now)
     }
 
+    fn debt_ends_at(&self, word: Word) -> Nanos {
+        self.instant(self.decode(word).index, 0)
+    }
+
     fn full_at(&self, word: Word) -> Nanos {
         let counts = self.decode(word);
         let last = self.rolled(counts, counts.index + u64::from(counts.current > 0));
-        last.index.saturating_mul(self.period).saturating_add(self.time_to_fade(last.previous, 0))
+        self.instant(last.index, self.time_to_fade(last.previous, 0))
     }
 }
 
@@ -237,17 +279,17 @@ impl Pack for TwoWindows {
             self.count_bits,
             self.lost_bits,
         ]);
-        [head, self.windows.multiplier, self.period, self.limit, 0, 0]
+        [head, self.windows.origin, self.windows.multiplier, self.period, self.limit, 0, 0]
     }
 
     #[inline(always)]
     fn unpack(parts: Packed) -> Option<Self> {
         let [shift, current_bits, count_bits, lost_bits] = Tag::TwoWindows.open(parts[0])?;
-        let windows = Supply { multiplier: parts[1], shift, step: 1 };
+        let windows = Steady { origin: parts[1], multiplier: parts[2], shift, step: 1 };
         Some(Self {
             windows,
-            period: parts[2],
-            limit: parts[3],
+            period: parts[3],
+            limit: parts[4],
             current_bits,
             count_bits,
             lost_bits,

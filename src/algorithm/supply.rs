@@ -3,7 +3,8 @@
 //! Budgets count in units of supply, not in nanoseconds, so a cost is always exact and a rate never
 //! drifts. A token is `1 << fraction` units, with the fraction chosen for each quota.
 
-use crate::Quota;
+use crate::quota::Quota;
+use crate::raw::cold;
 use crate::time::{HORIZON, Nanos, saturate};
 
 /// Time is shifted up by this much before the multiply, which allows up to 16 steps a nanosecond.
@@ -12,51 +13,95 @@ const TIME_SHIFT: u32 = 4;
 const LIFETIME: u128 = 1 << (63 - TIME_SHIFT);
 const _: () = assert!((HORIZON as u128) < LIFETIME);
 
+pub(crate) trait Supply: Copy {
+    /// The units issued by `now`.
+    fn at(&self, now: Nanos) -> u64;
+
+    /// The first instant at which `at` gives `units` or more.
+    fn reaches(&self, units: u64) -> Nanos;
+
+    /// The units that arrive together.
+    fn step(&self) -> u64;
+}
+
 /// `step` units at a time, at a steady rate.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Supply {
+pub(crate) struct Steady {
+    /// The instant that it counts from. It wraps if that is before the clock's zero.
+    pub(super) origin: Nanos,
     /// The rate, with all 64 bits in use, rounded up so that no token is ever late.
     pub(super) multiplier: u64,
     pub(super) shift: u8,
     pub(super) step: u64,
 }
 
-impl Supply {
+impl Steady {
     /// `step` units at the end of each `period`.
-    pub(super) fn stepped(step: u64, period: Nanos) -> Self {
-        Self { step, ..Self::at_rate(1, period) }
+    pub(super) fn stepped(step: u64, period: Nanos, origin: Nanos) -> Self {
+        Self { step, ..Self::at_rate(1, period, origin) }
     }
 
     /// The quota's rate unit by unit, and the widest fraction with which a lifetime's supply and a
     /// few bursts fit in `bits`.
-    pub(super) fn continuous(quota: Quota, bits: u32) -> Option<(Self, u8)> {
+    pub(super) fn continuous(quota: Quota, bits: u32, origin: Nanos) -> Option<(Self, u8)> {
         let count = u128::from(quota.count());
         let lifetime = count * LIFETIME / u128::from(quota.period_nanos());
         let most = lifetime + 4 * u128::from(quota.burst());
         let fraction = bits.checked_sub(most.ilog2() + 1)?;
-        Some((Self::at_rate(count << fraction, quota.period_nanos()), fraction as u8))
+        Some((Self::at_rate(count << fraction, quota.period_nanos(), origin), fraction as u8))
     }
 
-    fn at_rate(steps: u128, period: Nanos) -> Self {
+    fn at_rate(steps: u128, period: Nanos, origin: Nanos) -> Self {
         let period = u128::from(period);
         let scaled = |shift: u8| (steps << (64 - TIME_SHIFT + u32::from(shift))).div_ceil(period);
         let shift = (0..63).find(|&shift| scaled(shift + 1) > u64::MAX.into()).unwrap_or(63);
-        Self { multiplier: scaled(shift) as u64, shift, step: 1 }
+        Self { origin, multiplier: scaled(shift) as u64, shift, step: 1 }
+    }
+
+    /// Whether `now` is from the origin to the horizon.
+    #[inline(always)]
+    pub(super) fn covers(&self, now: Nanos) -> bool {
+        now.wrapping_sub(self.origin) <= HORIZON
+    }
+
+    /// The time since the origin. It stands still before that, and after the horizon.
+    #[inline(always)]
+    pub(super) fn elapsed(&self, now: Nanos) -> Nanos {
+        let elapsed = now.wrapping_sub(self.origin);
+        if self.covers(now) {
+            return elapsed;
+        }
+        cold();
+        if elapsed.cast_signed() < 0 { 0 } else { HORIZON }
+    }
+
+    /// The instant at which this much time has elapsed. No time has, from the clock's zero on.
+    #[inline]
+    pub(super) fn instant(&self, elapsed: Nanos) -> Nanos {
+        if elapsed == 0 { 0 } else { elapsed.saturating_add_signed(self.origin.cast_signed()) }
+    }
+}
+
+impl Supply for Steady {
+    #[inline(always)]
+    fn at(&self, now: Nanos) -> u64 {
+        let product = u128::from(self.elapsed(now) << TIME_SHIFT) * u128::from(self.multiplier);
+        ((product >> 64) as u64).wrapping_shr(self.shift.into()) * self.step
+    }
+
+    #[inline]
+    fn reaches(&self, units: u64) -> Nanos {
+        // A division takes as long as a whole check.
+        let steps = if self.step == 1 { units } else { units.div_ceil(self.step) };
+        let steps = u128::from(steps) << (self.shift % 64);
+        let product = steps.checked_mul(1 << (64 - TIME_SHIFT));
+        product.map_or(Nanos::MAX, |product| {
+            self.instant(saturate(product.div_ceil(self.multiplier.into())))
+        })
     }
 
     #[inline(always)]
-    pub(super) fn at(&self, now: Nanos) -> u64 {
-        let product = u128::from(now << TIME_SHIFT) * u128::from(self.multiplier);
-        ((product >> 64) as u64 >> self.shift) * self.step
-    }
-
-    /// The first instant at which `at` gives `units` or more.
-    #[inline]
-    pub(super) fn reaches(&self, units: u64) -> Nanos {
-        // A division takes as long as a whole check.
-        let steps = if self.step == 1 { units } else { units.div_ceil(self.step) };
-        let steps = u128::from(steps) << self.shift;
-        let product = steps.checked_mul(1 << (64 - TIME_SHIFT));
-        product.map_or(Nanos::MAX, |product| saturate(product.div_ceil(self.multiplier.into())))
+    fn step(&self) -> u64 {
+        self.step
     }
 }

@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
+use super::any::AnyRule;
+use super::rule::WORD_BITS;
 use super::*;
 use crate::Quota;
+use crate::time::Nanos;
 
 const SECOND: Nanos = 1_000_000_000;
 const NOW: Nanos = 100 * SECOND;
 const QUOTA: Quota = Quota::per_second(10);
 
 fn rule(algorithm: impl Into<Algorithm>) -> AnyRule {
-    let [packed @ .., _count, _period] = algorithm.into().params().unwrap();
+    let packed = algorithm.into().params(0, 0).unwrap().rule;
     AnyRule::unpack(packed).unwrap()
 }
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::{AnyRule, Pack, Packed, Rule, Word};
+use super::any::AnyRule;
+use super::rule::{Pack, Packed, Rule, Word};
 use crate::time::Nanos;
 
 /// Why a request was refused.
@@ -24,6 +25,8 @@ pub enum Reason {
     NeedsPermit,
     /// Redis did not answer, and the shared limit is set to refuse then.
     Unavailable,
+    /// The key is blocked for a time, by `block_for` or a lockout.
+    Blocked,
 }
 
 impl fmt::Display for Reason {
@@ -31,6 +34,7 @@ impl fmt::Display for Reason {
         f.write_str(match self {
             Self::RateExceeded => "rate limit exceeded",
             Self::CostTooLarge => "the cost is more than the limit can ever admit",
+            Self::Blocked => "blocked for now",
             Self::QueueFull => "the queue is full",
             Self::Unavailable => "the shared limit's store is unavailable",
             Self::TableFull => {
@@ -90,7 +94,7 @@ impl Verdict {
     pub(crate) const fn of(figures: Figures, refusal: Option<Reason>) -> Self {
         let Figures { limit, remaining, reset_after, retry_after } = figures;
         let (can_retry, wait) = if let Some(wait) = retry_after { (1, wait) } else { (0, 0) };
-        let rule = [FIGURES, limit, remaining, reset_after, can_retry, wait];
+        let rule = [FIGURES, limit, remaining, reset_after, can_retry, wait, 0];
         Self { rule, word: 0, now: 0, cost: 0, refusal, name: "" }
     }
 
@@ -101,20 +105,9 @@ impl Verdict {
         self
     }
 
-    /// What was spent, debt included, and the largest cost that can pass.
-    #[cfg(feature = "rules")]
-    pub(crate) fn spent_and_most(&self) -> (u64, u64) {
-        match self.basis() {
-            Basis::Rule(rule) => {
-                (super::round_up(rule.spent(self.word, self.now)), rule.max_cost())
-            }
-            Basis::Figures(figures) => (figures.limit - figures.remaining, figures.limit),
-        }
-    }
-
     #[inline(always)]
     fn basis(&self) -> Basis {
-        let [_, limit, remaining, reset_after, can_retry, wait] = self.rule;
+        let [_, limit, remaining, reset_after, can_retry, wait, _] = self.rule;
         let figures = Figures {
             limit,
             remaining,

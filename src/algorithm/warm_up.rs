@@ -7,10 +7,11 @@
 //! At high rates a degree of warmth is more than one token. Changes are then rounded up or down by a
 //! hash of the word, so they are right on average.
 
-use super::supply::Supply;
-use super::{AnyRule, Pack, Packed, Rule, Tokens, WORD_BITS, Word, any::Tag, carried_over, tokens};
+use super::rule::{Charged, Pack, Packed, Rule, Tag, Tokens, WORD_BITS, Word, tokens};
+use super::supply::{Steady, Supply};
+use crate::error::ConfigError;
+use crate::quota::Quota;
 use crate::time::{Nanos, saturate};
-use crate::{ConfigError, Quota};
 
 /// The warmth gets as many of these bits as the rate leaves it.
 const WARMTH_BITS: std::ops::RangeInclusive<u32> = 8..=16;
@@ -18,7 +19,7 @@ const SMALL_LAG: Nanos = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Ramp {
-    supply: Supply,
+    supply: Steady,
     fraction: u8,
     warmth_bits: u8,
     max_cost: u64,
@@ -35,8 +36,13 @@ pub(crate) struct Ramp {
 }
 
 impl Ramp {
-    pub(super) fn new(quota: Quota, period: Nanos, cold_factor: f64) -> Result<Self, ConfigError> {
-        let layout = |bits| Some((bits, Supply::continuous(quota, WORD_BITS - bits)?));
+    pub(super) fn new(
+        quota: Quota,
+        period: Nanos,
+        cold_factor: f64,
+        origin: Nanos,
+    ) -> Result<Self, ConfigError> {
+        let layout = |bits| Some((bits, Steady::continuous(quota, WORD_BITS - bits, origin)?));
         let Some((warmth_bits, (supply, fraction))) = WARMTH_BITS.rev().find_map(layout) else {
             return Err(ConfigError::new(format!(
                 "expected a warm-up to at most 50 million a second, found `{quota}`; \
@@ -68,6 +74,20 @@ impl Ramp {
         })
     }
 
+    /// The word for `spent` that was carried over from another rule. A service that was warm under
+    /// an `old` ramp is as warm under this one.
+    pub(super) fn carried(
+        &self,
+        spent: Tokens,
+        old: Option<(Self, Word, Nanos)>,
+        now: Nanos,
+    ) -> Word {
+        let share = old.map_or(0.0, |(old, word, then)| {
+            f32::from(old.warmth(word, old.supply.at(then))) / f32::from(old.max_warmth.max(1))
+        });
+        self.with_spent(spent, now) | (share * f32::from(self.max_warmth)) as u64
+    }
+
     #[inline(always)]
     fn encode(&self, free_at: u64, warmth: u16) -> Word {
         let last = (1 << (WORD_BITS - u32::from(self.warmth_bits))) - 1;
@@ -91,7 +111,6 @@ impl Ramp {
             return self.stored_warmth(word);
         }
         let cooled = float(gap) * self.cooling_per_unit + dithers(word)[0];
-
         self.stored_warmth(word).saturating_sub(cooled as u16)
     }
 
@@ -154,15 +173,15 @@ impl Rule for Ramp {
         let supply = self.supply.at(now);
         let (warmth, surcharge) = match self.warmth(word, supply) {
             warmth if warmth == self.max_warmth => (warmth, 0),
-
             warmth => self.warm(warmth, cost, dithers(word)[1]),
         };
         let price = self.units(cost).saturating_add(surcharge);
         self.encode(self.free_at(word).max(supply).saturating_add(price), warmth)
     }
 
-    fn refund(&self, word: Word, now: Nanos, cost: u64, _charged_at: Nanos) -> Word {
-        let owed = self.free_at(word).saturating_sub(self.supply.at(now));
+    fn refund(&self, word: Word, now: Nanos, cost: u64, charged: Option<Charged>) -> Word {
+        let paid_at = charged.map_or(u64::MAX, |charged| self.supply.at(charged.full_at));
+        let owed = self.free_at(word).min(paid_at).saturating_sub(self.supply.at(now));
         self.encode(self.free_at(word) - self.units(cost).min(owed), self.stored_warmth(word))
     }
 
@@ -182,6 +201,10 @@ impl Rule for Ramp {
         self.free_at(word) > self.supply.at(now + SMALL_LAG)
     }
 
+    fn debt_ends_at(&self, word: Word) -> Nanos {
+        self.supply.reaches(self.free_at(word).saturating_sub(self.units(self.max_cost)))
+    }
+
     fn full_at(&self, word: Word) -> Nanos {
         self.supply.reaches(self.free_at(word))
     }
@@ -197,18 +220,6 @@ impl Rule for Ramp {
     fn is_idle(&self, word: Word, now: Nanos) -> bool {
         self.idle_at(word) <= now
     }
-
-    /// A service that was warm under the old quota is as warm under the new.
-    fn convert(&self, old: &AnyRule, word: Word, now: Nanos) -> Word {
-        let share = match old {
-            AnyRule::Ramp(old) => {
-                f32::from(old.warmth(word, old.supply.at(now))) / f32::from(old.max_warmth.max(1))
-            }
-            _ => 0.0,
-        };
-        let warmth = (share * f32::from(self.max_warmth)) as u64;
-        self.with_spent(carried_over(self, old, word, now), now) | warmth
-    }
 }
 
 impl Pack for Ramp {
@@ -218,6 +229,7 @@ impl Pack for Ramp {
         let [low, high] = self.max_warmth.to_le_bytes();
         [
             Tag::Ramp.with([self.supply.shift, self.fraction, self.warmth_bits, low, high]),
+            self.supply.origin,
             self.supply.multiplier,
             self.max_cost,
             self.grace,
@@ -229,10 +241,10 @@ impl Pack for Ramp {
     #[inline(always)]
     fn unpack(parts: Packed) -> Option<Self> {
         let [shift, fraction, warmth_bits, low, high] = Tag::Ramp.open(parts[0])?;
-        let [_, multiplier, max_cost, grace, rates, price] = parts;
+        let [_, origin, multiplier, max_cost, grace, rates, price] = parts;
         let half = |bits: u64| f32::from_bits(bits as u32);
         Some(Self {
-            supply: Supply { multiplier, shift, step: 1 },
+            supply: Steady { origin, multiplier, shift, step: 1 },
             fraction,
             warmth_bits,
             max_cost,

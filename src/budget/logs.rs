@@ -2,139 +2,122 @@
 
 use std::sync::Arc;
 
-use super::{Meter, Outcome, Reading};
-use crate::algorithm::{Figures, Verdict};
-use crate::algorithm::{Log, LogRule, Op, Step};
+use super::word::LoadedWord;
+use crate::algorithm::{Log, LogRule, Op, Outcome};
+use crate::clock::Clock;
 use crate::raw::Arena;
 use crate::sync::{AtomicUsize, Mutex, MutexGuard, Relaxed, lock};
-use crate::table::Cell;
 use crate::time::Nanos;
 
+const DEFAULT_MAX_EXTRA_BYTES: usize = 256 << 20;
+
+/// Its atomics are Relaxed throughout: each is a number that publishes nothing else.
 pub(super) struct Logs {
     logs: Arena<Mutex<Log>>,
     unused: Mutex<Vec<u64>>,
-    /// What the logs hold beyond their first few entries. Relaxed: it publishes nothing else.
+    /// What the logs hold beyond their first few entries.
     extra_bytes: AtomicUsize,
-    max_extra_bytes: usize,
+    pub(super) max_extra_bytes: AtomicUsize,
+}
+
+impl Default for Logs {
+    fn default() -> Self {
+        Self {
+            logs: Arena::default(),
+            unused: Mutex::default(),
+            extra_bytes: AtomicUsize::new(0),
+            max_extra_bytes: AtomicUsize::new(DEFAULT_MAX_EXTRA_BYTES),
+        }
+    }
 }
 
 impl Logs {
-    pub(super) fn new(max_extra_bytes: usize) -> Self {
-        Self {
-            logs: Arena::new(),
-            unused: Mutex::default(),
-            extra_bytes: AtomicUsize::new(0),
-            max_extra_bytes,
-        }
+    pub(super) fn are_in_use(&self) -> bool {
+        self.logs.get(0).is_some()
     }
 
     /// Finds `log` a place, and returns its index.
     pub(super) fn add(&self, log: Log) -> u64 {
+        self.recount(0, &log);
         let unused = lock(&self.unused).pop();
-        match unused.and_then(|index| Some((index, self.logs.get(index as usize)?))) {
-            Some((index, place)) => {
-                *lock(place) = log;
-                index
-            }
-            None => self.logs.push(Arc::new(Mutex::new(log))) as u64,
-        }
+        let Some(index) = unused else { return self.logs.push(Arc::new(Mutex::new(log))) as u64 };
+        *self.lock(index) = log;
+        index
     }
 
-    /// Frees a log that no cell leads to any more.
-    pub(super) fn free(&self, index: u64, mut log: MutexGuard<'_, Log>) {
-        self.extra_bytes.fetch_sub(log.extra_bytes(), Relaxed);
-        *log = Log::default();
-        drop(log);
+    /// Takes out a log that no cell leads to any more.
+    pub(super) fn remove(&self, index: u64) -> Log {
+        self.remove_locked(index, self.lock(index))
+    }
+
+    pub(super) fn remove_locked(&self, index: u64, mut locked: MutexGuard<'_, Log>) -> Log {
+        let log = std::mem::take(&mut *locked);
+        self.recount(log.extra_bytes(), &locked);
+        drop(locked);
         lock(&self.unused).push(index);
+        log
     }
 
-    #[inline(always)]
-    pub(super) fn lock(&self, index: u64) -> Option<MutexGuard<'_, Log>> {
-        self.logs.get(index as usize).map(lock)
+    pub(super) fn lock(&self, index: u64) -> MutexGuard<'_, Log> {
+        lock(self.logs.get(index as usize).expect("a locked cell holds the index of a log"))
     }
 
-    /// Locks the cell's log. `None` if the key has left the cell.
-    #[inline(always)]
-    pub(super) fn open(&self, cell: Cell<'_>) -> Option<(u64, MutexGuard<'_, Log>)> {
-        let index = cell.load()?;
-        let log = self.lock(index)?;
-        // A log is freed under its lock, after its cell is emptied, so this cannot go stale.
-        (cell.load()? == index).then_some((index, log))
-    }
-
-    /// `None` if the key has left the cell, or a quick reading is not good enough to refuse on.
+    /// Runs `op` on the log that a loaded word is the index of. `None` as for `LoadedWord::run`.
+    /// The general path gives `not_before`, and then the reading is fresh.
     #[inline(always)]
     pub(super) fn run(
         &self,
-        meter: &Meter,
-        cell: Cell<'_>,
+        LoadedWord { params, version, rule, cell, value }: LoadedWord<'_, LogRule>,
         op: Op,
-        reading: Reading,
+        clock: &Clock,
+        not_before: Option<Nanos>,
     ) -> Option<Outcome> {
-        let (_, mut log) = self.open(cell)?;
-        let now = if reading == Reading::Quick { meter.now() } else { meter.fresh_now() };
-        let (Step { receipt, refusal }, figures) = self.apply(meter.rule().0, &mut log, op, now);
+        let mut log = lock(self.logs.get(version.word(value) as usize)?);
+        // A log is removed under its lock, after its cell is emptied, so this cannot go stale.
+        if cell.load()? != value {
+            return None;
+        }
+        let now = not_before.map_or_else(|| clock.now(), |earliest| clock.fresh().max(earliest));
+        if not_before.is_none() && now > params.renew_at() && log.remaining(rule, now) > 0 {
+            return None;
+        }
+        let outcome = self.apply(rule, &mut log, op, now);
         drop(log);
-        let (clock, read) = (&meter.clock, meter.reading_at(now));
-        match figures.retry_after {
-            Some(wait)
-                if reading == Reading::Quick && clock.doubts(read, true, |lag| wait <= lag) =>
-            {
-                return None;
-            }
-            Some(_) => {}
-            None => clock.used(read),
-        }
-        Some(Outcome { verdict: Verdict::of(figures, refusal), receipt, now })
-    }
-
-    /// Drops what has expired under the meter's rule, so that a longer period cannot bring it back.
-    pub(super) fn expire(&self, meter: &Meter, index: u64) {
-        if let Some(mut log) = self.lock(index) {
-            let before = log.extra_bytes();
-            log.expire(meter.rule().0, meter.fresh_now());
-            self.extra_bytes.fetch_sub(before - log.extra_bytes(), Relaxed);
-        }
+        let is_doubtful = not_before.is_none()
+            && outcome.verdict.refusal.is_some()
+            && outcome
+                .verdict
+                .retry_after()
+                .is_some_and(|wait| clock.needs_fresh_reading(true, |lag| wait <= lag));
+        (!is_doubtful).then_some(outcome)
     }
 
     #[inline(always)]
-    pub(super) fn apply(
-        &self,
-        rule: LogRule,
-        log: &mut Log,
-        op: Op,
-        now: Nanos,
-    ) -> (Step, Figures) {
-        let mut counted = log.extra_bytes();
+    fn apply(&self, rule: LogRule, log: &mut Log, op: Op, now: Nanos) -> Outcome {
+        let counted = log.extra_bytes();
+        // Threads that ask at once can each take the total one log's growth past the most.
         let may_grow = |bytes: usize| {
-            let add =
-                |total: usize| Some(total + bytes).filter(|&total| total <= self.max_extra_bytes);
-            let granted = self.extra_bytes.fetch_update(Relaxed, Relaxed, add).is_ok();
-            counted += if granted { bytes } else { 0 };
-            granted
+            self.extra_bytes.load(Relaxed) + bytes <= self.max_extra_bytes.load(Relaxed)
         };
-        let step = log.apply(op, rule, now, may_grow);
+        let outcome = Outcome::of_log(rule, log, op, now, may_grow);
+        self.recount(counted, log);
+        outcome
+    }
+
+    #[inline(always)]
+    fn recount(&self, counted: usize, log: &Log) {
         if counted != log.extra_bytes() {
-            // The log shrank. The sum wraps, so this is right whichever is larger.
-            self.extra_bytes.fetch_sub(counted.wrapping_sub(log.extra_bytes()), Relaxed);
+            // The sum wraps, so this is right whichever is larger.
+            self.extra_bytes.fetch_add(log.extra_bytes().wrapping_sub(counted), Relaxed);
         }
-        let ahead = if let Op::Look { ahead, .. } = op { ahead } else { 0 };
-        let figures = Figures {
-            limit: rule.limit,
-            remaining: log.remaining(rule, now),
-            reset_after: log.full_at(rule).saturating_sub(now),
-            retry_after: step
-                .refusal
-                .and_then(|_| Some(log.ready_at(rule, now, step.receipt.cost, ahead)? - now)),
-        };
-        (step, figures)
     }
 
     pub(super) fn bytes(&self) -> usize {
         let (logs, bytes) = (self.logs.item_count(), self.logs.bytes());
         let unused = lock(&self.unused);
         let in_use = logs.saturating_sub(unused.len());
-        bytes
+        size_of::<Self>()
+            + bytes
             + unused.capacity() * size_of::<u64>()
             + in_use * Log::FREE_BYTES
             + self.extra_bytes.load(Relaxed)

@@ -5,12 +5,15 @@ use std::fmt;
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::sync::{Acquire, AtomicU64, Mutex, Release, lock};
-use crate::time::{Nanos, nanos};
+use crate::time::{HORIZON, Nanos, nanos};
 
-/// A clock that moves only when it is told to. It starts at zero, and clones share it.
+/// About 200 years, so that a reading and a long wait add up without overflow.
+const LAST_READING: Nanos = 13 * HORIZON;
+
+/// A clock that moves only when it is told to. Clones share it.
 ///
 /// ```
 /// use std::time::Duration;
@@ -24,10 +27,12 @@ use crate::time::{Nanos, nanos};
 /// assert!(limiter.check().is_ok());
 /// ```
 #[derive(Clone, Default)]
-pub struct ManualClock(Arc<Shared>);
+pub struct ManualClock(Arc<Inner>);
 
 #[derive(Default)]
-struct Shared {
+struct Inner {
+    /// The Unix time when it reads zero.
+    start: Nanos,
     /// Written only under the lock on `sleepers`, so that no alarm is set just too late.
     now: AtomicU64,
     sleepers: Mutex<Sleepers>,
@@ -46,9 +51,16 @@ pub(crate) struct Alarm {
 }
 
 impl ManualClock {
-    /// A clock at zero.
+    /// A clock whose date is the Unix epoch.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A clock whose date is `start`, which decides where fixed windows begin and end. A date before
+    /// 1970 counts as 1970.
+    pub fn at(start: SystemTime) -> Self {
+        let since_epoch = start.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Self(Arc::new(Inner { start: nanos(since_epoch).min(LAST_READING), ..Inner::default() }))
     }
 
     /// Moves the clock on, and wakes the waiters whose time has come.
@@ -56,7 +68,7 @@ impl ManualClock {
         self.update(|now| now.saturating_add(nanos(by)));
     }
 
-    /// Sets the time since zero, forward or backward.
+    /// Sets the time since the clock's start, forward or backward. It stops after 200 years.
     pub fn set(&self, to: Duration) {
         self.update(|_| nanos(to));
     }
@@ -64,6 +76,10 @@ impl ManualClock {
     pub(super) fn now(&self) -> Nanos {
         // Acquire: pairs with the Release in `update`, as a real clock orders what it times.
         self.0.now.load(Acquire)
+    }
+
+    pub(super) fn start(&self) -> Nanos {
+        self.0.start
     }
 
     pub(super) fn is_same(&self, other: &Self) -> bool {
@@ -86,7 +102,7 @@ impl ManualClock {
 
     fn update(&self, change: impl FnOnce(Nanos) -> Nanos) {
         let mut sleepers = lock(&self.0.sleepers);
-        let now = change(self.now());
+        let now = change(self.now()).min(LAST_READING);
         self.0.now.store(now, Release);
         let later = sleepers.by_time.split_off(&(now, u64::MAX));
         let due = mem::replace(&mut sleepers.by_time, later);

@@ -6,14 +6,15 @@ mod tsc;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use cached::Cached;
 pub(crate) use manual::Alarm;
 pub use manual::ManualClock;
+pub(crate) use tsc::MARK_EVERY;
 use tsc::Tsc;
 
-use crate::raw::cold;
+use crate::raw::{self, cold};
 use crate::time::{Nanos, nanos};
 
 /// The source of a limiter's time. Clones read the same time.
@@ -62,7 +63,8 @@ impl Clock {
         Self(Source::Cached(Cached::start(Tsc::shared())))
     }
 
-    /// Tokio's clock, which `tokio::time::pause` stops and `tokio::time::advance` moves.
+    /// Tokio's clock, which `tokio::time::pause` stops and `tokio::time::advance` moves. It is for tests,
+    /// and its date starts at the Unix epoch.
     #[cfg(feature = "tokio")]
     pub fn tokio() -> Self {
         Self(Source::Tokio(tokio::time::Instant::now()))
@@ -93,24 +95,60 @@ impl Clock {
         }
     }
 
-    /// Whether a refusal at `reading` needs a fresh one to stand. `overdrawn` tells if the budget
-    /// looks spent into the future, and `fits_after` if the request would pass that much later.
+    /// What `tsc_now` needs, or zero if this clock cannot be read that way.
+    #[inline]
+    pub(crate) fn tsc_scale(&self) -> u64 {
+        match &self.0 {
+            Source::Tsc(tsc) if raw::HAS_TICKS => tsc.scale(),
+            _ => 0,
+        }
+    }
+
+    /// `now`, from a copy of `tsc_scale` and no other memory.
     #[inline(always)]
-    pub(crate) fn doubts(
+    pub(crate) fn tsc_now(scale: u64) -> Nanos {
+        raw::ticks().map_or(0, |ticks| tsc::scaled(ticks, scale))
+    }
+
+    /// What to add to a reading to get Unix time.
+    pub(crate) fn wall_offset(&self) -> i64 {
+        let measure = || {
+            let (before, wall, after) = (self.fresh(), SystemTime::now(), self.fresh());
+            let unix = nanos(wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
+            (after.wrapping_sub(before), unix.wrapping_sub(after).cast_signed())
+        };
+        match &self.0 {
+            Source::Manual(manual) => manual.start().cast_signed(),
+            #[cfg(feature = "tokio")]
+            Source::Tokio(_) => 0,
+            // The quicker of two, since a thread can be descheduled between its readings.
+            _ => measure().min(measure()).1,
+        }
+    }
+
+    /// The wall clock's time since the Unix epoch.
+    #[cfg(feature = "rules")]
+    pub(crate) fn unix_now(&self) -> Nanos {
+        self.fresh().saturating_add_signed(self.wall_offset())
+    }
+
+    /// Whether a refusal on a reading from `now` needs a fresh one to stand. `overdrawn` tells if the
+    /// budget looks spent into the future, and `fits_after` if the request would pass that much later.
+    #[inline(always)]
+    pub(crate) fn needs_fresh_reading(
         &self,
-        reading: Nanos,
         overdrawn: bool,
         fits_after: impl Fn(Nanos) -> bool,
     ) -> bool {
         match &self.0 {
-            Source::Tsc(tsc) => overdrawn && (tsc.is_behind(reading) || fits_after(tsc::MAX_LAG)),
+            Source::Tsc(_) => overdrawn && fits_after(tsc::MAX_LAG),
             Source::Cached(_) => fits_after(cached::MAX_LAG) || cached::is_audit_due(),
-            _ => false,
+            // A test's clock can be moved by another thread, as a real one moves on.
+            _ => crate::sync::MODEL && overdrawn,
         }
     }
 
     /// Tells the clock that `reading` went into a budget, where other cores will meet it.
-    #[inline(always)]
     pub(crate) fn used(&self, reading: Nanos) {
         if let Source::Tsc(tsc) = &self.0 {
             tsc.mark(reading);

@@ -12,6 +12,9 @@ use crate::raw;
 use crate::sync::{Acquire, AtomicU64, Relaxed, Release};
 use crate::time::{Nanos, nanos};
 
+/// A limiter that is admitting tells the clock of a reading at least this often.
+pub(crate) const MARK_EVERY: Nanos = 100_000_000;
+
 /// How far an unfenced read can run ahead of a load before it: a few cache misses.
 pub(super) const MAX_LAG: Nanos = 1_000;
 /// How often the mark moves, and how far behind it a core must be to be called unsound.
@@ -45,7 +48,8 @@ impl Tsc {
 
     fn new(counter: quanta::Clock, trusted: bool) -> Self {
         // quanta reads the OS clock itself if the processor's counter is not invariant.
-        let is_on_counter = [raw::ticks(&counter), counter.raw(), raw::ticks(&counter)].is_sorted();
+        let ticks = || raw::ticks().unwrap_or_else(|| counter.raw());
+        let is_on_counter = [ticks(), counter.raw(), ticks()].is_sorted();
         let scale =
             if trusted && is_on_counter { counter.delta_as_nanos(0, 1 << SCALE_BITS) } else { 0 };
         Self {
@@ -57,14 +61,24 @@ impl Tsc {
         }
     }
 
+    /// Nanoseconds in a tick, for `scaled`; zero once the OS clock has taken over.
+    #[inline]
+    pub(super) fn scale(&self) -> u64 {
+        // Acquire: a zero comes with the `os_offset` written before it in `fresh`.
+        self.scale.load(Acquire)
+    }
+
     #[inline(always)]
     pub(super) fn now(&self) -> Nanos {
-        // Acquire: a zero comes with the `os_offset` written before it in `fresh`.
-        match self.scale.load(Acquire) {
+        let now = self.read();
+        if self.is_behind(now) { self.fresh() } else { now }
+    }
+
+    #[inline(always)]
+    fn read(&self) -> Nanos {
+        match self.scale() {
             0 => self.os_now(),
-            scale => {
-                ((u128::from(raw::ticks(&self.counter)) * u128::from(scale)) >> SCALE_BITS) as Nanos
-            }
+            scale => scaled(raw::ticks().unwrap_or_else(|| self.counter.raw()), scale),
         }
     }
 
@@ -78,16 +92,17 @@ impl Tsc {
         // Relaxed: the fence keeps the reading after it, so on a sound counter it is the later.
         let mark = self.mark.load(Relaxed);
         raw::finish_loads();
-        let now = self.now();
+        let now = self.read();
         if now + MARK_STEP >= mark || !self.is_trusted() {
             return now;
         }
-        // The leading core may have used times up to a step past the mark. Relaxed: published by
-        // the Release store below, which pairs with the Acquire load in `now`.
-        let offset = (mark + MARK_STEP).saturating_sub(nanos(self.os_origin.elapsed()));
+        // The leading core may have used times a little past the mark. Relaxed: published by
+        // the Release store below, which pairs with the Acquire load in `scale`.
+        let offset =
+            (mark + MARK_STEP + MARK_EVERY).saturating_sub(nanos(self.os_origin.elapsed()));
         self.os_offset.fetch_max(offset, Relaxed);
         self.scale.store(0, Release);
-        self.now()
+        self.read()
     }
 
     #[inline(always)]
@@ -101,15 +116,19 @@ impl Tsc {
 
     /// Whether `reading` is from a core that lags, or merely old. `fresh` tells which.
     #[inline]
-    pub(super) fn is_behind(&self, reading: Nanos) -> bool {
+    fn is_behind(&self, reading: Nanos) -> bool {
         // Relaxed: only a hint.
         reading + MARK_STEP < self.mark.load(Relaxed)
     }
 
     pub(super) fn is_trusted(&self) -> bool {
-        // Relaxed: nothing else is read on the strength of it.
-        self.scale.load(Relaxed) != 0
+        self.scale() != 0
     }
+}
+
+#[inline(always)]
+pub(super) fn scaled(ticks: u64, scale: u64) -> Nanos {
+    ((u128::from(ticks) * u128::from(scale)) >> SCALE_BITS) as Nanos
 }
 
 /// Linux stops offering the TSC once it finds it unstable. Which source it prefers says nothing.
@@ -123,7 +142,7 @@ mod tests {
 
     use super::super::{Clock, Source};
     use super::*;
-    use crate::{Limiter, Quota};
+    use crate::{CircuitBreaker, KeyedLimiter, Limiter, Quota};
 
     fn clock_on(counter: quanta::Clock, trusted: bool) -> Clock {
         Clock(Source::Tsc(Box::leak(Box::new(Tsc::new(counter, trusted)))))
@@ -159,6 +178,32 @@ mod tests {
         ticks.decrement(Duration::from_millis(1600));
         assert!(limiter.check_n(9).is_ok());
         assert_eq!(format!("{clock:?}"), "Clock(os)");
+    }
+
+    #[test]
+    fn a_counter_that_is_reset_stops_neither_a_new_key_nor_a_breaker() {
+        let reset_after_use = |prepare: &dyn Fn(&Clock) -> Box<dyn Fn() -> Option<Duration>>| {
+            let (counter, ticks) = quanta::Clock::mock();
+            let clock = clock_on(counter, true);
+            ticks.increment(Duration::from_secs(6_000));
+            let wait = prepare(&clock);
+            ticks.decrement(Duration::from_secs(5_999));
+            assert!(wait().unwrap() <= Duration::from_millis(250));
+            assert_eq!(format!("{clock:?}"), "Clock(os)");
+        };
+        reset_after_use(&|clock| {
+            let users = KeyedLimiter::<u64>::builder(Quota::per_second(10)).clock(clock.clone());
+            let users = users.build();
+            Box::new(move || (0..).find_map(|_| users.check(7).err())?.retry_after())
+        });
+        reset_after_use(&|clock| {
+            let breaker = CircuitBreaker::builder().open_for(Duration::from_millis(250));
+            let breaker = breaker.min_calls(1).clock(clock.clone()).build();
+            breaker.try_call().unwrap().failure();
+            Box::new(move || {
+                breaker.try_call().map_or_else(|open| open.retry_after(), |_| Some(Duration::ZERO))
+            })
+        });
     }
 
     #[test]

@@ -1,21 +1,20 @@
 //! What can be a key, and how it becomes the fixed-size fingerprint that a table holds.
 
+mod fingerprint;
+
 use std::borrow::Cow;
-use std::hash::{BuildHasher, Hash, Hasher};
-use std::hint::black_box;
+use std::hash::Hash;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use ahash::RandomState;
-
-use crate::sync::MODEL;
-use crate::table::Fingerprint;
+pub(crate) use fingerprint::Width;
+pub use fingerprint::{Fingerprint, Seeds};
 
 /// A type that a [`KeyedLimiter`](crate::KeyedLimiter) can tell budgets apart by.
 ///
 /// Integers, IP addresses and `[u8; 16]` (a UUID) are compared exactly. Any other key is compared
-/// by a 128-bit digest of its `Hash`, under a secret seed, and is not stored. Tuples of up to four
-/// keys are keys too.
+/// by a 96-bit digest of its `Hash`, under a secret seed, and is not stored. An `Option` of a key,
+/// and a tuple of up to four, are keys too. For a type from another crate, use [`Hashed`].
 ///
 /// ```
 /// use tickgate::{Key, KeyedLimiter, Quota};
@@ -30,8 +29,9 @@ use crate::table::Fingerprint;
 /// assert!(limiter.check(&Endpoint { tenant: 1, path: "/a" }).is_err());
 /// ```
 pub trait Key: Hash {
+    /// The size of the key, if it is compared exactly.
     #[doc(hidden)]
-    const WIDE: bool = true;
+    const EXACT_BITS: Option<u32> = None;
 
     #[doc(hidden)]
     #[inline(always)]
@@ -41,31 +41,83 @@ pub trait Key: Hash {
 }
 
 /// A value that stands for a key of type `K` with no allocation: the key, a reference to it,
-/// `&str` for `String`, `&[u8]` for `Vec<u8>`, or a tuple of such values.
+/// `&str` for `String`, `&[u8]` for `Vec<u8>`, or a tuple or `Option` of such values.
 ///
-/// Implement it for a type of your own that hashes as the key does, unless the key is one that is
-/// compared exactly.
+/// Implement it for a type of your own that hashes as the key does. For a key that is compared
+/// exactly, that does not compile:
+///
+/// ```compile_fail,E0080
+/// use tickgate::{AsKey, KeyedLimiter, Quota};
+///
+/// #[derive(Hash)]
+/// struct UserId(u64);
+/// impl AsKey<u64> for UserId {}
+///
+/// let _ = KeyedLimiter::<u64>::new(Quota::per_hour(1)).check(UserId(7));
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot stand for a key of type `{K}`",
-    note = "for a type of your own, derive `Hash` and add `impl tickgate::Key for {K} {{}}`"
+    note = "for a type of your own, derive `Hash` and add `impl tickgate::Key for {K} {{}}`",
+    note = "for a type from another crate, use `KeyedLimiter<tickgate::Hashed<{K}>>`"
 )]
-pub trait AsKey<K>: Hash {
-    #[doc(hidden)]
-    const WIDE: bool = true;
-
+pub trait AsKey<K>: Hash + FormOf<K> {
     #[doc(hidden)]
     #[inline(always)]
     fn fingerprint(&self, seeds: &Seeds) -> Fingerprint {
+        const {
+            assert!(
+                Self::KEY_BITS.is_none(),
+                "integers and addresses are compared exactly, so no other type can stand for one: \
+                 pass the number itself, or make your type the key with `impl Key`"
+            );
+        }
         seeds.digest(self)
     }
 }
+
+/// Tells [`AsKey`] about `K`, in a way that an implementation cannot overrule.
+pub trait FormOf<K> {
+    const KEY_BITS: Option<u32>;
+}
+
+impl<K: KeyType, Form: ?Sized> FormOf<K> for Form {
+    const KEY_BITS: Option<u32> = K::BITS;
+}
+
+/// A [`Key`], or a type that is made of keys.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a key",
+    note = "derive `Hash` and add `impl tickgate::Key for {Self} {{}}`, or use `tickgate::Hashed<{Self}>`"
+)]
+pub trait KeyType {
+    const BITS: Option<u32> = None;
+}
+
+impl<K: Key> KeyType for K {
+    const BITS: Option<u32> = K::EXACT_BITS;
+}
+
+/// Makes a key of any type that has `Hash`, with no `impl`. A check takes `&T`.
+///
+/// ```
+/// use std::path::PathBuf;
+/// use tickgate::{Hashed, KeyedLimiter, Quota};
+///
+/// let files = KeyedLimiter::<Hashed<PathBuf>>::new(Quota::per_hour(1));
+/// let path = PathBuf::from("/etc/hosts");
+/// assert!(files.check(&path).is_ok());
+/// assert!(files.check(&path).is_err());
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Hashed<T>(pub T);
+
+impl<T: Hash> Key for Hashed<T> {}
+impl<T: Hash> AsKey<Hashed<T>> for &T {}
 
 /// Implements `AsKey<K>` for `K` and for references to it.
 macro_rules! by_value_or_reference {
     ($($form:ty),*) => {$(
         impl<K: Key> AsKey<K> for $form {
-            const WIDE: bool = K::WIDE;
-
             #[inline(always)]
             fn fingerprint(&self, seeds: &Seeds) -> Fingerprint {
                 K::to_fingerprint(self, seeds)
@@ -75,13 +127,19 @@ macro_rules! by_value_or_reference {
 }
 by_value_or_reference!(K, &K);
 
-macro_rules! tuples {
-    ($(($($key:ident $form:ident),*))*) => {$(
-        impl<$($key, $form: AsKey<$key>),*> AsKey<($($key,)*)> for ($($form,)*) {}
-        impl<$($key, $form: AsKey<$key>),*> AsKey<($($key,)*)> for &($($form,)*) {}
+macro_rules! compounds {
+    ($($compound:ty, $of_forms:ty: $($key:ident $form:ident),*;)*) => {$(
+        impl<$($key),*> KeyType for $compound {}
+        impl<$($key, $form: AsKey<$key>),*> AsKey<$compound> for $of_forms {}
+        impl<$($key, $form: AsKey<$key>),*> AsKey<$compound> for &$of_forms {}
     )*};
 }
-tuples!((A Fa, B Fb) (A Fa, B Fb, C Fc) (A Fa, B Fb, C Fc, D Fd));
+compounds! {
+    Option<A>, Option<Fa>: A Fa;
+    (A, B), (Fa, Fb): A Fa, B Fb;
+    (A, B, C), (Fa, Fb, Fc): A Fa, B Fb, C Fc;
+    (A, B, C, D), (Fa, Fb, Fc, Fd): A Fa, B Fb, C Fc, D Fd;
+}
 
 macro_rules! digested {
     ($($key:ty: $($form:ty),*;)*) => {$(
@@ -98,147 +156,52 @@ digested! {
     Box<[u8]>: &[u8];
     SocketAddr: ;
 }
+#[cfg(any(feature = "rules", feature = "tower"))]
+digested!(http::Method: ;);
 impl<const N: usize> AsKey<Vec<u8>> for &[u8; N] {}
 
-macro_rules! narrow {
-    ($($key:ty),* => |$value:ident| $bits:expr) => {$(
+macro_rules! exact {
+    ($($($key:ty),* => $bits:literal, |$value:ident, $seeds:ident| $fingerprint:expr;)*) => {$($(
         impl Key for $key {
-            const WIDE: bool = false;
+            const EXACT_BITS: Option<u32> = Some($bits);
 
             #[inline(always)]
-            fn to_fingerprint(&self, seeds: &Seeds) -> Fingerprint {
-                let $value = *self;
-                Fingerprint { hash: seeds.scramble($bits), rest: None }
+            fn to_fingerprint(&self, $seeds: &Seeds) -> Fingerprint {
+                let $value = self;
+                $fingerprint
             }
         }
-    )*};
+    )*)*};
 }
-narrow!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, char, bool => |value| value as u64);
-narrow!(Ipv4Addr => |address| address.to_bits().into());
+exact! {
+    u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, char, bool
+        => 64, |key, seeds| seeds.narrow(*key as u64);
+    u128, i128 => 128, |key, seeds| seeds.wide(*key as u128);
+    [u8; 16] => 128, |key, seeds| seeds.wide(u128::from_le_bytes(*key));
+    Ipv4Addr => 64, |key, seeds| seeds.narrow(key.to_bits().into());
+    Ipv6Addr => 128, |key, seeds| seeds.wide(key.to_bits());
+    // Nearly all that a server meets are IPv4, or are grouped by /64.
+    IpAddr => 64, |key, seeds| seeds.address(key);
+}
 
-macro_rules! wide {
-    ($($key:ty => $bits:expr;)*) => {$(
-        impl Key for $key {
-            #[inline(always)]
-            fn to_fingerprint(&self, seeds: &Seeds) -> Fingerprint {
-                seeds.exact($bits(*self))
-            }
+/// A key that is its own fingerprint, so that a model chooses its shard and its slot.
+#[cfg(tickgate_loom)]
+impl<const N: usize> Key for [u64; N] {
+    const EXACT_BITS: Option<u32> = Some(64 * N as u32);
+
+    fn to_fingerprint(&self, _: &Seeds) -> Fingerprint {
+        let (rest, width) = self.get(1).map_or((0, Width::Narrow), |&rest| (rest, Width::Wide));
+        Fingerprint { hash: self[0], rest, width }
+    }
+}
+
+impl Width {
+    /// The width that keys of type `K` usually have.
+    pub(crate) fn of<K: AsKey<K>>() -> Self {
+        match K::KEY_BITS {
+            None => Self::Digest,
+            Some(..=64) => Self::Narrow,
+            Some(_) => Self::Wide,
         }
-    )*};
-}
-wide! {
-    u128 => u128::from;
-    i128 => i128::cast_unsigned;
-    [u8; 16] => u128::from_ne_bytes;
-    Ipv6Addr => Ipv6Addr::to_bits;
-}
-
-impl Key for IpAddr {
-    #[inline(always)]
-    fn to_fingerprint(&self, seeds: &Seeds) -> Fingerprint {
-        // Both are read and one is zero, since the family of the next address cannot be predicted.
-        // The compiler must not see that, or it puts the branch back.
-        let v4 = if let Self::V4(address) = self { address } else { &Ipv4Addr::UNSPECIFIED };
-        let v6 = if let Self::V6(address) = self { address } else { &Ipv6Addr::UNSPECIFIED };
-        let prefix = if self.is_ipv4() { &seeds.ipv4_prefix } else { &0 };
-        let v4 = *black_box(prefix) | (u128::from(u32::from_le_bytes(v4.octets())) << 96);
-        seeds.exact(v4 | u128::from_le_bytes(black_box(v6).octets()))
-    }
-}
-
-/// One limiter's secrets. Without them nobody can pick keys that crowd or match others.
-#[derive(Clone)]
-#[expect(missing_debug_implementations, reason = "secrets stay out of logs")]
-pub struct Seeds {
-    words: [u64; 4],
-    /// Both families need 129 bits, so IPv4 stands at a secret /96 in the IPv6 multicast range,
-    /// which no packet comes from. Little-endian, as the addresses are read.
-    ipv4_prefix: u128,
-    digests: [RandomState; 2],
-}
-
-impl Seeds {
-    pub(crate) fn new() -> Self {
-        // A model must take the same path each time that it runs.
-        let source = if MODEL { RandomState::with_seeds(1, 2, 3, 4) } else { RandomState::new() };
-        let word = |nth: u64| source.hash_one(nth);
-        let state =
-            |nth| RandomState::with_seeds(word(nth), word(nth + 1), word(nth + 2), word(nth + 3));
-        Self {
-            words: [0, 1, 2, 3].map(word),
-            ipv4_prefix: (u128::from(word(4) as u32) << 64) | u128::from(word(5) | 0xff),
-            digests: [state(6), state(10)],
-        }
-    }
-
-    /// Mixes well and loses nothing: every step can be undone, so equal results mean equal keys.
-    #[inline(always)]
-    fn scramble(&self, key: u64) -> u64 {
-        let round = |bits: u64, seed: u64| {
-            let product = (bits ^ seed).wrapping_mul(0xd6e8_feb8_6659_fd93);
-            product ^ (product >> 32)
-        };
-        round(round(key, self.words[0]), self.words[1])
-    }
-
-    /// `rest` is the upper half, and given that, `hash` stands for exactly one lower half.
-    #[inline(always)]
-    fn exact(&self, key: u128) -> Fingerprint {
-        let upper = (key >> 64) as u64;
-        let product = u128::from(upper ^ self.words[2]) * u128::from(self.words[3]);
-        let folded = (product >> 64) as u64 ^ product as u64;
-        Fingerprint { hash: self.scramble(key as u64 ^ folded), rest: Some(upper) }
-    }
-
-    #[inline(always)]
-    fn digest(&self, key: &(impl Hash + ?Sized)) -> Fingerprint {
-        let mut both =
-            BothHashers([self.digests[0].build_hasher(), self.digests[1].build_hasher()]);
-        key.hash(&mut both);
-        Fingerprint { hash: both.0[0].finish(), rest: Some(both.0[1].finish()) }
-    }
-}
-
-/// Feeds two hashers in one pass, so that they share the branches on the key's length.
-struct BothHashers([ahash::AHasher; 2]);
-
-macro_rules! to_both {
-    ($($method:ident($type:ty)),*) => {$(
-        #[inline(always)]
-        fn $method(&mut self, data: $type) {
-            self.0[0].$method(data);
-            self.0[1].$method(data);
-        }
-    )*};
-}
-
-impl Hasher for BothHashers {
-    to_both!(
-        write_u8(u8),
-        write_u16(u16),
-        write_u32(u32),
-        write_u64(u64),
-        write_u128(u128),
-        write_usize(usize)
-    );
-
-    #[inline(always)]
-    fn write(&mut self, bytes: &[u8]) {
-        if !(16..=48).contains(&bytes.len()) {
-            self.0[0].write(bytes);
-            return self.0[1].write(bytes);
-        }
-        // Names, addresses and tokens vary in length, so a branch on it is often mispredicted.
-        // Three blocks that overlap cover them all with none.
-        self.write_usize(bytes.len());
-        for start in [0, (bytes.len() - 16) / 2, bytes.len() - 16] {
-            self.write_u128(
-                bytes[start..].first_chunk().map_or(0, |block| u128::from_ne_bytes(*block)),
-            );
-        }
-    }
-
-    fn finish(&self) -> u64 {
-        self.0[0].finish()
     }
 }

@@ -6,8 +6,8 @@ use super::admitted::{Admitted, Summary};
 use super::answers::{Allowed, Denied};
 use super::budget_ref::BudgetRef;
 use super::layers::{self, Ask, Asks};
-use crate::algorithm::{Bucket, Op, Verdict};
-use crate::budget::Outcome;
+use crate::algorithm::Outcome;
+use crate::algorithm::{Op, Verdict};
 use crate::time::{Nanos, nanos};
 use crate::wait::{self, Demand};
 
@@ -120,7 +120,7 @@ fn conclude(
 pub(crate) fn on_thread(budget: BudgetRef<'_>, cost: u64, max_wait: Duration) -> Answer {
     match bucket_at_once(budget, cost) {
         Some(answer) => answer,
-        None => block(budget.aside(), cost, max_wait),
+        None => block(budget.cold_copy(), cost, max_wait),
     }
 }
 
@@ -137,7 +137,7 @@ pub(super) fn bucket_at_once(budget: BudgetRef<'_>, cost: u64) -> Option<Answer>
     if !budget.inner.queues.is_empty() {
         return None;
     }
-    admitted(budget, cost, budget.try_run::<Bucket>(Op::check(cost))?)
+    admitted(budget, cost, budget.inner.budgets.check_inline(budget.key, cost)?)
 }
 
 /// The answer, if it needs no wait and passes no waiter.

@@ -3,9 +3,10 @@
 use std::{array, fmt};
 
 use super::answers::{Allowed, Denied};
+use super::charge::{Charge, Tab};
 use super::layers::Ask;
 use super::permit::Held;
-use crate::algorithm::Verdict;
+use crate::algorithm::{Reason, Verdict};
 
 /// A request that every limit admitted. It holds the permits of the concurrency limits among them,
 /// so keep it while the work lasts.
@@ -20,19 +21,45 @@ use crate::algorithm::Verdict;
 #[must_use = "permits are released when this is dropped; write `let _ =` if there are none"]
 pub struct Admitted<const N: usize = 1> {
     pub(crate) summary: Summary,
-    /// `None` if no limit gave any, which is one word to write and to test.
-    permits: Option<([Option<Held>; N], Vec<Held>)>,
+    /// `None` if there is nothing to keep, which is one word to write and to test.
+    kept: Option<Kept<N>>,
+}
+
+/// What lasts after the decision.
+struct Kept<const N: usize> {
+    permits: [Option<Held>; N],
+    _more_permits: Vec<Held>,
+    /// Each with the index of its ask.
+    tabs: Vec<(usize, Tab)>,
 }
 
 impl<const N: usize> Admitted<N> {
     /// Takes over the permits that were charged for the asks, so call it once.
     #[inline]
     pub(crate) fn new(summary: Summary, asks: &[Ask<'_>]) -> Self {
-        let permits = asks.iter().any(|ask| ask.budget.gives_permits()).then(|| {
-            let mut held = asks.iter().filter_map(Ask::held).fuse();
-            (array::from_fn(|_| held.next()), held.collect())
-        });
-        Self { summary, permits }
+        let kept =
+            asks.iter().any(|ask| ask.budget.gives_permits() || ask.is_estimate).then(|| {
+                let mut held = asks.iter().filter_map(Ask::held).fuse();
+                let estimates = asks.iter().enumerate().filter(|(_, ask)| ask.is_estimate);
+                let tabs = estimates.map(|(nth, ask)| {
+                    let refusal = ask.refused.then_some(Reason::RateExceeded);
+                    let allowed = Allowed(Verdict { refusal, ..ask.budget.peek().0 });
+                    (nth, Tab::new(allowed, Charge::even_if_free(ask.budget, ask.receipt)))
+                });
+                Kept {
+                    permits: array::from_fn(|_| held.next()),
+                    _more_permits: held.collect(),
+                    tabs: tabs.collect(),
+                }
+            });
+        Self { summary, kept }
+    }
+
+    /// Takes the tab of the `nth` ask, counted from zero. `None` unless that ask was marked with
+    /// [`hold`](Ask::hold), or if its tab has been taken.
+    pub fn tab(&mut self, nth: usize) -> Option<Tab> {
+        let tabs = &mut self.kept.as_mut()?.tabs;
+        Some(tabs.swap_remove(tabs.iter().position(|&(ask, _)| ask == nth)?).1)
     }
 
     /// The limit with the fewest repeats of this request left, and of those the one that takes
@@ -55,7 +82,7 @@ impl<const N: usize> Admitted<N> {
 
 impl Admitted {
     pub(super) fn into_held(self) -> Option<Held> {
-        self.permits.and_then(|([held], _)| held)
+        self.kept.and_then(|Kept { permits: [held], .. }| held)
     }
 }
 

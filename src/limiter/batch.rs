@@ -1,11 +1,10 @@
 //! Many keys in one call, so that their cache misses overlap and they share a clock reading.
 
-use crate::algorithm::{Bucket, Op};
-use crate::budget::{Reading, Sighting};
-use crate::limiter::BudgetRef;
+use super::budget_ref::BudgetRef;
+use super::keyed::KeyedLimiter;
+use crate::budget::Reading;
+use crate::key::AsKey;
 use crate::raw::cold;
-use crate::table::Fingerprint;
-use crate::{AsKey, KeyedLimiter};
 
 /// About as many cache misses as a core can have under way.
 const CHUNK: usize = 32;
@@ -39,41 +38,27 @@ impl<K> KeyedLimiter<K> {
         let mut requests = requests.into_iter();
         let (len, room) = (requests.len(), admitted.len());
         assert!(len <= room, "expected room for {len} results, found {room}");
-        let (inner, store) = (&self.inner, &self.inner.budgets);
-        let key_of = |hash, rest| Fingerprint { hash, rest: Q::WIDE.then_some(rest) };
+        let (inner, budgets) = (&self.inner, &self.inner.budgets);
         let mut count = 0;
         for admitted in admitted[..len].chunks_mut(CHUNK) {
-            let mut chunk = [(0, 0, 0); CHUNK];
-            let chunk = &mut chunk[..admitted.len()];
+            let mut chunk = [None; CHUNK];
             for (place, (key, cost)) in chunk.iter_mut().zip(&mut requests) {
                 let key = key.fingerprint(&inner.seeds);
-                store.table.prefetch(key);
-                *place = (key.hash, key.rest.unwrap_or(0), cost);
+                budgets.prefetch(key);
+                *place = Some((key, cost));
             }
-            // The version, the words, the clock and then the rule, as in a single check. A repeated key's
-            // word goes stale, which its CAS finds out.
-            let (meter, version) = (&store.meter, store.meter.version_if::<Bucket>());
-            let mut seen = [None; CHUNK];
-            for (seen, &(hash, rest, _)) in seen.iter_mut().zip(&*chunk) {
-                let key = key_of(hash, rest);
-                *seen = store.table.find(key).and_then(|slot| Some((slot, slot.cell(key).load()?)));
-            }
-            let now = meter.now();
-            let rule =
-                version.and_then(|version| Some((version, meter.packed_if_current(version)?)));
-            for ((admitted, seen), &(hash, rest, cost)) in
-                admitted.iter_mut().zip(&seen).zip(&*chunk)
-            {
-                let key = key_of(hash, rest);
-                *admitted = if let (Some((slot, value)), Some((version, rule))) = (*seen, rule)
-                    && let sighting = (Sighting { meter, cell: slot.cell(key), version, value })
-                    && let Some(outcome) =
-                        sighting.run_under::<Bucket>(rule, Op::check(cost), now, Reading::Quick)
+            // It is older than the words, so it serves only to admit. A refusal reads the clock again.
+            let now = budgets.clock().now();
+            for (admitted, (key, cost)) in admitted.iter_mut().zip(chunk.into_iter().flatten()) {
+                let key = Some(key);
+                *admitted = if let Some(loaded) = budgets.load_bucket(key)
+                    && loaded.check(cost, now, Reading::Stale).is_some()
                 {
-                    inner.reporting.answer(outcome.verdict).is_ok()
+                    inner.reporting.count(false);
+                    true
                 } else {
                     cold();
-                    BudgetRef { inner, key: Some(key) }.check_out_of_line(cost).is_ok()
+                    BudgetRef { inner, key }.check(cost).is_ok()
                 };
                 count += usize::from(*admitted);
             }

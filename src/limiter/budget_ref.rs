@@ -3,14 +3,14 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
-use crate::Reason;
-use crate::algorithm::Verdict;
-use crate::algorithm::{Bucket, Family, InFlight, Op, Ramp, Receipt, Rule, TwoWindows};
-use crate::budget::{Outcome, Reading};
-use crate::limiter::LimiterInner;
-use crate::limiter::{Allowed, Budget, Denied};
+use super::answers::{Allowed, Budget, Denied};
+use super::inner::LimiterInner;
+use crate::algorithm::{
+    Bucket, InFlight, Op, Outcome, Ramp, Reason, Receipt, Rule, TwoWindows, Verdict,
+};
+use crate::budget::Reading;
+use crate::key::{Fingerprint, Width};
 use crate::raw::cold;
-use crate::table::Fingerprint;
 use crate::time::Nanos;
 use crate::wait::Target;
 
@@ -21,57 +21,60 @@ pub(crate) struct BudgetRef<'a> {
 }
 
 impl<'a> BudgetRef<'a> {
-    /// Only the bucket's path is inlined into the caller. The rest is one call away.
+    /// Only the fast path is inlined into the caller. The rest is one call away.
     #[inline(always)]
     pub(crate) fn check(self, cost: u64) -> Result<Allowed, Denied> {
-        match self.try_run::<Bucket>(Op::check(cost)) {
-            Some(outcome) => self.answer(outcome.verdict, cost),
+        match self.inner.budgets.check_inline(self.key, cost) {
+            Some(outcome) => self.inner.reporting.answer_uncounted(outcome.verdict),
             None => self.check_out_of_line(cost),
         }
     }
 
     #[inline(always)]
     pub(crate) fn check_out_of_line(self, cost: u64) -> Result<Allowed, Denied> {
-        match self.key {
-            _ if cost == 0 => Ok(Allowed(self.peek().0)),
-            None => check_direct(self.inner, cost),
-            Some(Fingerprint { hash, rest: None }) => check_narrow(self.inner, hash, cost),
-            Some(Fingerprint { hash, rest: Some(rest) }) => {
-                check_wide(self.inner, hash, rest, cost)
-            }
+        let Some(Fingerprint { hash, rest, width }) = self.key else {
+            return check_direct(self.inner, cost);
+        };
+        match width {
+            Width::Narrow => check_key::<{ Width::Narrow as usize }>(self.inner, hash, 0, cost),
+            Width::Digest => check_key::<{ Width::Digest as usize }>(self.inner, hash, rest, cost),
+            Width::Wide => check_key::<{ Width::Wide as usize }>(self.inner, hash, rest, cost),
         }
     }
 
+    /// Tries the CAS loop with each common rule as a constant, which is up to twice as fast as `run`.
     #[inline(always)]
     fn check_the_rest(self, cost: u64) -> Result<Allowed, Denied> {
-        let (op, store, watch) = (Op::check(cost), &self.inner.budgets, &self.inner.reporting);
-        if let Some(outcome) = self.try_run::<TwoWindows>(op) {
-            watch.answer(outcome.verdict)
-        } else if let Some(outcome) = self.try_run::<Ramp>(op) {
-            watch.answer(outcome.verdict)
-        } else if let Some(outcome) = store.try_log(self.key, op) {
-            watch.answer(outcome.verdict)
-        } else if let Some(key) = self.key
-            && let Some(outcome) = store.try_new_key::<Bucket>(key, op)
-        {
-            watch.answer(outcome.verdict)
-        } else if let Some(seen) = store.sight::<Bucket>(self.key)
+        let (op, budgets, reporting) =
+            (Op::check(cost), &self.inner.budgets, &self.inner.reporting);
+        if cost == 0 {
+            Ok(Allowed(self.cold_copy().peek().0))
+        } else if let Some(loaded) = budgets.load_bucket(self.key)
             && let Some(outcome) =
-                seen.run_at::<Bucket>(op, store.meter.fresh_now(), Reading::Fresh)
+                loaded.check(cost, budgets.clock().now(), Reading::Quick(budgets.clock()))
         {
-            // A refusal that was in doubt, which is common when threads race for the last tokens.
-            watch.answer(outcome.verdict)
+            reporting.answer(outcome.verdict)
+        } else if let Some(outcome) = self.try_run::<TwoWindows>(op) {
+            reporting.answer(outcome.verdict)
+        } else if let Some(outcome) = self.try_run::<Ramp>(op) {
+            reporting.answer(outcome.verdict)
+        } else if let Some(outcome) = budgets.try_log(self.key, cost) {
+            reporting.answer(outcome.verdict)
+        } else if let Some(key) = self.key
+            && let Some(outcome) = budgets.try_new_key(key, cost)
+        {
+            reporting.answer(outcome.verdict)
         } else if self.gives_permits() {
-            watch.answer(self.needs_permit().verdict)
+            reporting.answer(self.cold_copy().needs_permit().verdict)
         } else {
             // Made anew, since an op whose address is taken is no longer a constant above.
-            watch.answer(self.run(Op::check(cost)).verdict)
+            reporting.answer(self.cold_copy().run(Op::check(cost)).verdict)
         }
     }
 
     #[inline(always)]
     pub(crate) fn try_run<R: Rule>(self, op: Op) -> Option<Outcome> {
-        self.inner.budgets.sight::<R>(self.key)?.run::<R>(op)
+        self.inner.budgets.try_run::<R>(self.key, op)
     }
 
     #[inline]
@@ -120,7 +123,7 @@ impl<'a> BudgetRef<'a> {
 
     #[inline(always)]
     pub(crate) fn gives_permits(self) -> bool {
-        self.inner.family == Family::Permits
+        self.inner.budgets.gives_permits()
     }
 
     #[inline]
@@ -139,9 +142,16 @@ impl<'a> BudgetRef<'a> {
     }
 
     pub(crate) fn reset(self) {
-        if !self.gives_permits() {
+        if self.gives_permits() {
+            self.inner.budgets.clear_past(self.key);
+        } else {
             self.inner.queues.reset(self.target());
         }
+        self.inner.tell_waiters(self.key);
+    }
+
+    pub(crate) fn block_for(self, time: Nanos) -> bool {
+        self.inner.budgets.block_for(self.key, time)
     }
 
     /// Runs an op that frees some budget, serves those who wait for it, and tells if it changed
@@ -159,9 +169,9 @@ impl<'a> BudgetRef<'a> {
     #[inline(always)]
     pub(crate) fn release(self, count: u64) {
         if self.try_run::<InFlight>(Op::refund(count)).is_none() {
-            self.aside().credit(Op::refund(count));
+            self.cold_copy().credit(Op::refund(count));
         } else if !self.inner.queues.is_empty() {
-            self.inner.queues.changed(self.aside().target());
+            self.inner.queues.changed(self.cold_copy().target());
         }
     }
 
@@ -173,7 +183,6 @@ impl<'a> BudgetRef<'a> {
     }
 
     /// The count and period of this budget's quota. Takes no lock.
-    #[cfg(feature = "tower")]
     pub(crate) fn rate(self) -> (u64, Nanos) {
         self.inner.budgets.rate(self.key)
     }
@@ -181,13 +190,13 @@ impl<'a> BudgetRef<'a> {
     /// A copy to pass to a rare call. Passing the original would keep it in memory on the quick path
     /// too, where its key is then no longer a constant.
     #[inline(always)]
-    pub(crate) fn aside(self) -> Self {
+    pub(crate) fn cold_copy(self) -> Self {
         cold();
         black_box(self)
     }
 
     pub(crate) fn now(self) -> Nanos {
-        self.inner.budgets.meter.fresh_now()
+        self.inner.budgets.now()
     }
 }
 
@@ -199,46 +208,12 @@ fn check_direct(inner: &Arc<LimiterInner>, cost: u64) -> Result<Allowed, Denied>
 }
 
 #[inline(never)]
-fn check_narrow(inner: &Arc<LimiterInner>, hash: u64, cost: u64) -> Result<Allowed, Denied> {
-    BudgetRef { inner, key: Some(Fingerprint { hash, rest: None }) }.check_the_rest(cost)
-}
-
-#[inline(never)]
-fn check_wide(
+fn check_key<const WIDTH: usize>(
     inner: &Arc<LimiterInner>,
     hash: u64,
     rest: u64,
     cost: u64,
 ) -> Result<Allowed, Denied> {
-    BudgetRef { inner, key: Some(Fingerprint { hash, rest: Some(rest) }) }.check_the_rest(cost)
-}
-
-/// A charge that can outlive the borrow of its limiter, to be given back later.
-pub(crate) struct Charge {
-    inner: Arc<LimiterInner>,
-    key: Option<Fingerprint>,
-    pub(crate) receipt: Receipt,
-}
-
-impl Charge {
-    /// `None` if the receipt is for nothing.
-    #[inline(always)]
-    pub(crate) fn new(budget: BudgetRef<'_>, receipt: Receipt) -> Option<Self> {
-        receipt.changed().then(|| Self {
-            inner: Arc::clone(budget.inner),
-            key: budget.key,
-            receipt,
-        })
-    }
-
-    #[inline(always)]
-    pub(crate) fn budget(&self) -> BudgetRef<'_> {
-        BudgetRef { inner: &self.inner, key: self.key }
-    }
-
-    /// Refunds the cost, but not into a later window than it was spent in.
-    #[cfg(any(feature = "tower", feature = "redis"))]
-    pub(crate) fn refund(&self) {
-        self.budget().credit(Op::Refund { cost: self.receipt.cost, charged_at: self.receipt.due });
-    }
+    BudgetRef { inner, key: Some(Fingerprint { hash, rest, width: Width::ALL[WIDTH] }) }
+        .check_the_rest(cost)
 }

@@ -1,15 +1,17 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::budget::{Budgets, Sizes};
-use crate::error::or_panic;
-use crate::key::Seeds;
-use crate::limiter::LimiterInner;
-use crate::limiter::Reporting;
-use crate::{Algorithm, Clock, ConfigError, KeyedLimiter, WhenFull};
+use super::inner::LimiterInner;
+use super::reporting::Reporting;
+use crate::algorithm::Algorithm;
+use crate::budget::{Budgets, WhenFull};
+use crate::clock::Clock;
+use crate::error::{ConfigError, or_panic};
+use crate::key::{Seeds, Width};
+use crate::time::nanos;
 
-const DEFAULT_MAX_KEYS: usize = 1 << 20;
-const DEFAULT_MAX_LOG_BYTES: usize = 256 << 20;
+pub(crate) const DEFAULT_MAX_KEYS: usize = 1 << 20;
 /// 32 to 48 GiB of table. Past that, a slip of the finger is likelier than a need.
 const MAX_PREALLOCATED: usize = 1 << 30;
 
@@ -29,35 +31,37 @@ const MAX_PREALLOCATED: usize = 1 << 30;
 pub struct Builder<L> {
     algorithm: Algorithm,
     clock: Option<Clock>,
-    sizes: Sizes,
+    /// `None` if there are no keys.
+    width: Option<Width>,
+    pub(super) max_keys: usize,
+    pub(super) preallocated: usize,
+    pub(super) when_full: WhenFull,
+    max_log_bytes: Option<usize>,
+    lockout: Duration,
     name: &'static str,
     shadow: bool,
     counted: bool,
-    pub(crate) seeds: Seeds,
     wrap: fn(Arc<LimiterInner>) -> L,
 }
 
 impl<L> Builder<L> {
     pub(crate) fn new(
         algorithm: Algorithm,
-        wide_keys: Option<bool>,
+        width: Option<Width>,
         wrap: fn(Arc<LimiterInner>) -> L,
     ) -> Self {
-        let sizes = Sizes {
-            wide_keys,
-            max_keys: DEFAULT_MAX_KEYS,
-            preallocated: 0,
-            when_full: WhenFull::default(),
-            max_log_bytes: DEFAULT_MAX_LOG_BYTES,
-        };
         Self {
             algorithm,
             clock: None,
-            sizes,
+            width,
+            max_keys: DEFAULT_MAX_KEYS,
+            preallocated: 0,
+            when_full: WhenFull::default(),
+            max_log_bytes: None,
+            lockout: Duration::ZERO,
             name: "",
             shadow: false,
             counted: false,
-            seeds: Seeds::new(),
             wrap,
         }
     }
@@ -94,7 +98,26 @@ impl<L> Builder<L> {
     /// eight entries; 256 MiB by default. A log that may not grow adds to its newest entry, so it
     /// still never admits too many, but may refuse early.
     pub fn max_log_bytes(mut self, bytes: usize) -> Self {
-        self.sizes.max_log_bytes = bytes;
+        self.max_log_bytes = Some(bytes);
+        self
+    }
+
+    /// Blocks a budget for `time` when a request or a charge leaves it with nothing. A refund that
+    /// leaves something lifts the block again, so a success that is refunded does not count.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tickgate::{KeyedLimiter, Reason, SlidingLog};
+    ///
+    /// let logins = KeyedLimiter::<String>::builder(SlidingLog::new("5/15min".parse()?))
+    ///     .lockout(Duration::from_secs(15 * 60))
+    ///     .build();
+    /// assert!((0..5).all(|_| logins.check("alice").is_ok()));
+    /// assert_eq!(logins.check("alice").unwrap_err().reason(), Reason::Blocked);
+    /// # Ok::<(), tickgate::ConfigError>(())
+    /// ```
+    pub fn lockout(mut self, time: Duration) -> Self {
+        self.lockout = time;
         self
     }
 
@@ -115,8 +138,8 @@ impl<L> Builder<L> {
     ///
     /// If a setting is out of range.
     pub fn try_build(self) -> Result<L, ConfigError> {
-        let preallocated = self.sizes.preallocated.min(self.sizes.max_keys);
-        if self.sizes.max_keys == 0 {
+        let preallocated = self.preallocated.min(self.max_keys);
+        if self.max_keys == 0 {
             return Err(ConfigError::new("expected `max_keys` of at least 1, found 0"));
         } else if preallocated > MAX_PREALLOCATED {
             return Err(ConfigError::new(format!(
@@ -127,30 +150,26 @@ impl<L> Builder<L> {
                 "metrics need the limit's name; for example `.name(\"per_user\")`",
             ));
         }
-        let budgets = Budgets::new(&self.algorithm, self.clock.unwrap_or_default(), self.sizes)?;
+        let clock = self.clock.unwrap_or_default();
+        let budgets = Budgets::new(self.algorithm, clock, self.width.is_some(), self.counted)?;
+        if budgets.gives_permits() && !self.lockout.is_zero() {
+            return Err(ConfigError::new(
+                "a concurrency limit never runs out, so it takes no `lockout`",
+            ));
+        } else if !self.lockout.is_zero() {
+            budgets.set_lockout(nanos(self.lockout));
+        }
+        if let Some(bytes) = self.max_log_bytes {
+            budgets.set_max_log_bytes(bytes);
+        }
+        if let Some(width) = self.width {
+            budgets.set_max_keys(self.max_keys);
+            budgets.set_when_full(self.when_full);
+            budgets.preallocate(width, preallocated);
+        }
+        let seeds = if self.width.is_some() { Arc::new(Seeds::new()) } else { Seeds::unused() };
         let reporting = Reporting::new(self.name, self.shadow, self.counted);
-        Ok((self.wrap)(LimiterInner::new(self.algorithm, budgets, reporting, self.seeds)))
-    }
-}
-
-impl<K> Builder<KeyedLimiter<K>> {
-    /// The most keys to track; 2^20 by default. Memory is taken only as keys come.
-    pub fn max_keys(mut self, keys: usize) -> Self {
-        self.sizes.max_keys = keys;
-        self
-    }
-
-    /// Takes the memory for this many keys, at most `max_keys`, at once. Up to that many, no check
-    /// pauses for the table to grow.
-    pub fn preallocate(mut self, keys: usize) -> Self {
-        self.sizes.preallocated = keys;
-        self
-    }
-
-    /// What to do with a new key when the table is full.
-    pub fn when_full(mut self, policy: WhenFull) -> Self {
-        self.sizes.when_full = policy;
-        self
+        Ok((self.wrap)(LimiterInner::new(budgets, reporting, seeds)))
     }
 }
 

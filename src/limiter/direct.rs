@@ -1,10 +1,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::limiter::BudgetRef;
-use crate::limiter::LimiterInner;
-use crate::limiter::verbs;
-use crate::{Algorithm, Builder};
+use super::budget_ref::BudgetRef;
+use super::builder::Builder;
+use super::inner::LimiterInner;
+use super::verbs::verbs;
+use crate::algorithm::Algorithm;
 
 /// One budget, shared by every clone and thread.
 ///

@@ -11,7 +11,7 @@ use super::answers::Allowed;
 use super::budget_ref::BudgetRef;
 use super::inner::LimiterInner;
 use super::layers::Ask;
-use crate::table::Fingerprint;
+use crate::key::Fingerprint;
 
 /// Made only for a request that must wait.
 type Wait = Option<Pin<Box<dyn Future<Output = Answer> + Send + Sync>>>;
@@ -42,8 +42,13 @@ impl Future for Acquire<'_> {
             return Poll::Ready(answer);
         }
         let poll;
-        (poll, self.wait) =
-            poll_slowly(self.wait.take(), self.budget.aside(), self.cost, self.max_wait, context);
+        (poll, self.wait) = poll_slowly(
+            self.wait.take(),
+            self.budget.cold_copy(),
+            self.cost,
+            self.max_wait,
+            context,
+        );
         poll
     }
 }

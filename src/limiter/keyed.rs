@@ -2,20 +2,24 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crate::limiter::BudgetRef;
-use crate::limiter::LimiterInner;
-use crate::limiter::verbs;
+use super::budget_ref::BudgetRef;
+use super::builder::Builder;
+use super::inner::LimiterInner;
+use super::verbs::verbs;
+use crate::algorithm::Algorithm;
+use crate::budget::WhenFull;
+use crate::error::ConfigError;
+use crate::key::{AsKey, Width};
 use crate::raw::Arena;
 use crate::sync::{Mutex, lock};
-use crate::{Algorithm, AsKey, Builder, ConfigError};
 
 /// Tiers are looked up one by one, and each has a table of its own.
 pub(crate) const MAX_TIERS: usize = 64;
 
 /// A budget for each [key](crate::Key), shared by every clone and thread.
 ///
-/// Memory grows with the keys in use, up to [`max_keys`](Builder::max_keys). The slots of keys that
-/// have refilled are used again, with no thread and no call to clean up.
+/// Memory follows the keys in use, up to [`max_keys`](Builder::max_keys) and down again, with no
+/// thread and no call to clean up.
 ///
 /// ```
 /// use std::net::IpAddr;
@@ -52,7 +56,7 @@ impl<K: AsKey<K>> KeyedLimiter<K> {
 
     /// Starts a limiter that has a clock, a size or other settings of its own.
     pub fn builder(algorithm: impl Into<Algorithm>) -> Builder<Self> {
-        Builder::new(algorithm.into(), Some(K::WIDE), Self::around)
+        Builder::new(algorithm.into(), Some(Width::of::<K>()), Self::around)
     }
 }
 
@@ -62,7 +66,7 @@ impl<K> KeyedLimiter<K> {
     /// Gives one key a quota or algorithm of its own, in every tier, until it is removed.
     /// [`Quota::unlimited`](crate::Quota::unlimited) exempts the key.
     ///
-    /// What the key has spent stays spent. An override takes about 450 bytes, and does not count
+    /// What the key has spent stays spent. An override takes about 350 bytes, and does not count
     /// towards `max_keys`.
     ///
     /// ```
@@ -93,8 +97,9 @@ impl<K> KeyedLimiter<K> {
 
     /// Adds a named tier, such as a plan, or changes its quota live.
     ///
-    /// A tier is a limiter with this one's settings and overrides. It has its own budgets and its
-    /// own `max_keys`, so a key that moves to another tier starts afresh there.
+    /// A tier is this limiter under another quota. What a key has spent follows it from one tier to
+    /// the next, as through [`set_quota`](Self::set_quota). Overrides, blocks, `reset`, `len` and
+    /// `max_keys` reach across tiers.
     ///
     /// ```
     /// use tickgate::{KeyedLimiter, Quota};
@@ -108,13 +113,13 @@ impl<K> KeyedLimiter<K> {
     ///
     /// # Errors
     ///
-    /// As [`reconfigure`](Self::reconfigure); past 64 tiers; and on a concurrency limit.
+    /// As [`reconfigure`](Self::reconfigure), and past 64 tiers.
     pub fn set_tier(&self, name: &str, setting: impl Into<Algorithm>) -> Result<(), ConfigError> {
         let _adding = lock(&self.tiers.adding);
         if let Some(tier) = self.tier(name) {
             return tier.reconfigure(setting);
         }
-        if self.tiers.named.item_count() == MAX_TIERS {
+        if self.tiers.named.len() == MAX_TIERS {
             return Err(ConfigError::new(format!(
                 "expected at most {MAX_TIERS} tiers, found one more"
             )));
@@ -126,15 +131,12 @@ impl<K> KeyedLimiter<K> {
 
     /// The tier that [`set_tier`](Self::set_tier) gave this name. Takes no lock.
     pub fn tier(&self, name: &str) -> Option<&Self> {
-        (0..)
-            .map_while(|nth| self.tiers.named.get(nth))
-            .find(|tier| &*tier.0 == name)
-            .map(|tier| &tier.1)
+        self.tiers.named.iter().find(|tier| &*tier.0 == name).map(|tier| &tier.1)
     }
 
-    /// How many keys are tracked, with those that have refilled and not yet lost their slot.
+    /// How many keys are tracked in all tiers, with those that have refilled and not yet lost their slot.
     pub fn len(&self) -> usize {
-        self.inner.budgets.table.len()
+        self.inner.budgets.len()
     }
 
     /// Whether no key is tracked.
@@ -144,25 +146,44 @@ impl<K> KeyedLimiter<K> {
 
     /// The heap that the limiter holds, with its tiers and overrides.
     pub fn bytes(&self) -> usize {
-        let own =
-            |member: &Arc<LimiterInner>| size_of::<LimiterInner>() + member.budgets.table.bytes();
-        self.inner.members().iter().map(own).sum::<usize>() + self.inner.budgets.shared_bytes()
+        self.inner.bytes()
     }
 
     /// How many keys were forgotten before they had refilled, because the table was full. If this
     /// grows, `max_keys` is too small for the traffic.
     pub fn forced_evictions(&self) -> u64 {
-        self.inner.budgets.table.forced_evictions()
+        self.inner.budgets.forced_evictions()
     }
 
     fn around(inner: Arc<LimiterInner>) -> Self {
-        let tiers = Arc::new(Tiers { named: Arena::new(), adding: Mutex::new(()) });
+        let tiers = Arc::new(Tiers { named: Arena::default(), adding: Mutex::new(()) });
         Self { inner, tiers, key: PhantomData }
     }
 
     #[inline(always)]
     fn budget(&self, key: &impl AsKey<K>) -> BudgetRef<'_> {
         BudgetRef { inner: &self.inner, key: Some(key.fingerprint(&self.inner.seeds)) }
+    }
+}
+
+impl<K> Builder<KeyedLimiter<K>> {
+    /// The most keys to track, over all tiers; 2^20 by default. Memory is taken only as keys come.
+    pub fn max_keys(mut self, keys: usize) -> Self {
+        self.max_keys = keys;
+        self
+    }
+
+    /// Takes the memory for this many keys, at most `max_keys`, at once, and keeps it. Up to that
+    /// many, no check pauses for the table to grow.
+    pub fn preallocate(mut self, keys: usize) -> Self {
+        self.preallocated = keys;
+        self
+    }
+
+    /// What to do with a new key when the table is full.
+    pub fn when_full(mut self, policy: WhenFull) -> Self {
+        self.when_full = policy;
+        self
     }
 }
 

@@ -7,12 +7,12 @@
 
 use std::fmt;
 
-use crate::algorithm::Verdict;
-use crate::algorithm::{Bucket, Op, Receipt};
-use crate::budget::{Outcome, Reading, Sighting};
-use crate::limiter::BudgetRef;
-use crate::limiter::Held;
-use crate::limiter::{Admitted, Denied, Summary};
+use super::admitted::{Admitted, Summary};
+use super::answers::Denied;
+use super::budget_ref::BudgetRef;
+use super::permit::Held;
+use crate::algorithm::{Bucket, Op, Outcome, Receipt, Verdict};
+use crate::budget::{LoadedWord, Reading};
 use crate::time::Nanos;
 
 /// One limit's part in [`check_all`]: a limiter, a key if it has keys, and a cost.
@@ -26,12 +26,38 @@ pub struct Ask<'a> {
     /// What was charged; for nothing unless the request was admitted.
     pub(crate) receipt: Receipt,
     pub(crate) refused: bool,
+    /// Whether the cost is an estimate, which the caller wants a tab for.
+    pub(crate) is_estimate: bool,
 }
 
 impl<'a> Ask<'a> {
     #[inline(always)]
     pub(crate) fn new(budget: BudgetRef<'a>, cost: u64) -> Self {
-        Self { budget, cost, max_wait: Nanos::MAX, receipt: Receipt::default(), refused: false }
+        Self {
+            budget,
+            cost,
+            max_wait: Nanos::MAX,
+            receipt: Receipt::default(),
+            refused: false,
+            is_estimate: false,
+        }
+    }
+
+    /// Makes the cost an estimate, to be settled through [`Admitted::tab`].
+    ///
+    /// ```
+    /// use tickgate::{KeyedLimiter, Quota, check_all};
+    ///
+    /// let requests = KeyedLimiter::<String>::new(Quota::per_minute(60));
+    /// let tokens = KeyedLimiter::<String>::new(Quota::per_day(10_000));
+    /// let mut admitted = check_all([requests.ask("acme", 1), tokens.ask("acme", 800).hold()])?;
+    /// admitted.tab(1).unwrap().settle(3_000);
+    /// assert_eq!(tokens.peek("acme").remaining(), 7_000);
+    /// # Ok::<(), tickgate::Denied>(())
+    /// ```
+    #[inline(always)]
+    pub fn hold(self) -> Self {
+        Self { is_estimate: true, ..self }
     }
 
     #[inline(always)]
@@ -142,32 +168,26 @@ macro_rules! unrolled {
 /// If a race stops it halfway, the asks hold receipts for what it charged.
 #[inline(always)]
 fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
-    let clock = &asks.first().filter(|_| asks.len() <= QUICK)?.budget.inner.budgets.meter.clock;
-    let mut seen: [Option<Sighting<'_>>; QUICK] = [None; QUICK];
+    let clock = asks.first().filter(|_| asks.len() <= QUICK)?.budget.inner.budgets.clock();
+    let mut loaded: [Option<LoadedWord<'_, Bucket>>; QUICK] = [None; QUICK];
     unrolled!(nth in asks {
-        let (ask, store) = (&asks[nth], &asks[nth].budget.inner.budgets);
-        if ask.is_shadow() || (nth > 0 && !store.meter.clock.is_same(clock)) {
+        let (ask, budgets) = (&asks[nth], &asks[nth].budget.inner.budgets);
+        if ask.is_shadow() || ask.is_estimate || (nth > 0 && !budgets.clock().is_same(clock)) {
             return None;
         }
-        seen[nth] = Some(store.sight::<Bucket>(ask.budget.key)?);
+        loaded[nth] = Some(budgets.load_bucket(ask.budget.key)?);
     });
-    let reading = clock.now();
-    let mut nows = [0; QUICK];
+    let now = clock.now();
     unrolled!(nth in asks {
-        nows[nth] = seen[nth]?.meter.since_origin(reading);
         // The first to be charged needs no look, since its refusal would leave nothing to undo.
         if nth > 0 || asks[0].budget.key.is_none() {
-            seen[nth]?.fits::<Bucket>(asks[nth].cost, nows[nth]).then_some(())?;
+            loaded[nth]?.fits(asks[nth].cost, now).then_some(())?;
         }
     });
     let mut summary = Summary::EMPTY;
     macro_rules! charge {
         ($nth:ident) => {{
-            let outcome = seen[$nth]?.run_at::<Bucket>(
-                Op::check(asks[$nth].cost),
-                nows[$nth],
-                Reading::Stale,
-            )?;
+            let outcome = loaded[$nth]?.check(asks[$nth].cost, now, Reading::Stale)?;
             summary.add(asks[$nth].record(&outcome), asks[$nth].cost, false);
         }};
     }

@@ -1,12 +1,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::algorithm::Op;
+use crate::algorithm::{Op, Receipt};
+use crate::key::Fingerprint;
 use crate::limiter::BudgetRef;
 use crate::limiter::Denied;
 use crate::limiter::LimiterInner;
-use crate::table::Fingerprint;
-use crate::time::Nanos;
 
 /// One thread's share of a limiter: it takes tokens in batches, and spends them with no atomic and
 /// no clock. Dropping it gives back the rest.
@@ -30,14 +29,21 @@ use crate::time::Nanos;
 pub struct Lease {
     balance: u64,
     batch: u64,
-    taken_at: Nanos,
+    /// Of the batch that the balance is from.
+    receipt: Receipt,
     inner: Arc<LimiterInner>,
     key: Option<Fingerprint>,
 }
 
 impl Lease {
     pub(crate) fn new(budget: BudgetRef<'_>, batch: u64) -> Self {
-        Self { balance: 0, batch, taken_at: 0, inner: Arc::clone(budget.inner), key: budget.key }
+        Self {
+            balance: 0,
+            batch,
+            receipt: Receipt::default(),
+            inner: Arc::clone(budget.inner),
+            key: budget.key,
+        }
     }
 
     /// Admits one request.
@@ -72,7 +78,7 @@ impl Lease {
         let outcome = self.budget().run_on_rate(least, op);
         if self.inner.reporting.answer(outcome.verdict)?.would_deny().is_none() {
             self.balance = outcome.receipt.cost.saturating_sub(least);
-            self.taken_at = outcome.now;
+            self.receipt = outcome.receipt;
         }
         Ok(())
     }
@@ -85,7 +91,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if self.balance > 0 {
-            self.budget().credit(Op::Refund { cost: self.balance, charged_at: self.taken_at });
+            self.budget().credit(Op::Refund { cost: self.balance, of: Some(self.receipt) });
         }
     }
 }

@@ -6,6 +6,7 @@ mod answers;
 mod batch;
 mod budget_ref;
 mod builder;
+mod charge;
 mod direct;
 #[cfg(feature = "tokio")]
 mod future;
@@ -24,8 +25,12 @@ pub use acquire::acquire_all_blocking;
 pub use admitted::Admitted;
 pub(crate) use admitted::Summary;
 pub use answers::{Allowed, Budget, Denied};
-pub(crate) use budget_ref::{BudgetRef, Charge};
+pub(crate) use budget_ref::BudgetRef;
 pub use builder::Builder;
+#[cfg(feature = "rules")]
+pub(crate) use builder::DEFAULT_MAX_KEYS;
+pub(crate) use charge::Charge;
+pub use charge::Tab;
 pub use direct::Limiter;
 #[cfg(feature = "tokio")]
 pub(crate) use future::Acquire;
@@ -41,4 +46,3 @@ pub(crate) use permit::Held;
 pub use permit::Permit;
 pub(crate) use reporting::Reporting;
 pub use reservation::Reservation;
-pub(crate) use verbs::verbs;

@@ -3,13 +3,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::Admitted;
+use crate::algorithm::Outcome;
 use crate::algorithm::{InFlight, Op, Receipt};
-use crate::budget::Outcome;
+use crate::key::Fingerprint;
 use crate::limiter::BudgetRef;
 use crate::limiter::LimiterInner;
 use crate::limiter::{Allowed, Denied};
 use crate::sync::MODEL;
-use crate::table::Fingerprint;
 
 /// A share of a [`Concurrency`](crate::Concurrency) limit, released on drop, in a panic too.
 ///
@@ -28,7 +28,7 @@ impl Permit {
             Some(outcome) if outcome.changed() || budget.inner.queues.is_empty() => {
                 Self::from_outcome(budget, cost, outcome)
             }
-            _ => Self::try_slowly(budget.aside(), cost),
+            _ => Self::try_slowly(budget.cold_copy(), cost),
         }
     }
 

@@ -1,7 +1,7 @@
 //! What surrounds a decision without changing the accounts: a name, shadow mode and metrics.
 
+use super::answers::{Allowed, Denied};
 use crate::algorithm::Verdict;
-use crate::limiter::{Allowed, Denied};
 use crate::sync::{AtomicU8, Relaxed};
 
 const SHADOW: u8 = 1;
@@ -29,7 +29,7 @@ impl Reporting {
         }
     }
 
-    /// A watch with the same settings.
+    /// The same settings, for a tier.
     pub(crate) fn twin(&self) -> Self {
         Self::new(self.name, self.is_shadow(), self.flags.load(Relaxed) & COUNTED != 0)
     }
@@ -55,10 +55,19 @@ impl Reporting {
     /// Counts the decision, and gives it as the caller is to see it.
     #[inline(always)]
     pub(crate) fn answer(&self, verdict: Verdict) -> Result<Allowed, Denied> {
+        self.count(verdict.refusal.is_some());
+        self.answer_uncounted(verdict)
+    }
+
+    /// For the fast path, which a limiter that counts never takes.
+    #[inline(always)]
+    pub(crate) fn answer_uncounted(&self, verdict: Verdict) -> Result<Allowed, Denied> {
         let verdict = self.named(verdict);
-        let refused = verdict.refusal.is_some();
-        self.count(refused);
-        if refused && !self.is_shadow() { Err(Denied(verdict)) } else { Ok(Allowed(verdict)) }
+        if verdict.refusal.is_some() && !self.is_shadow() {
+            Err(Denied(verdict))
+        } else {
+            Ok(Allowed(verdict))
+        }
     }
 
     #[cfg(not(feature = "metrics"))]

@@ -44,8 +44,25 @@ macro_rules! verbs {
             self.budget($(&$key)?).charge(cost)
         }
 
-        /// Forgets what was spent, debt included.
-        /// It does nothing to permits.
+        /// As [`check_n`](Self::check_n), for a cost that is an estimate. [`Tab::settle`](crate::Tab::settle)
+        /// corrects it when the true cost is known.
+        ///
+        /// # Errors
+        ///
+        /// If the estimate does not fit now.
+        pub fn hold(&self, $($key: $key_type,)? estimate: u64) -> Result<$crate::Tab, $crate::Denied> {
+            $crate::Tab::hold(self.budget($(&$key)?), estimate)
+        }
+
+        /// Refuses every request for `time`, with [`Reason::Blocked`](crate::Reason::Blocked), whatever
+        /// the budget or the quota. The longest block wins, and waiters wait it out.
+        ///
+        /// Returns `false` only for a new key that a full table has no room for.
+        pub fn block_for(&self, $($key: $key_type,)? time: std::time::Duration) -> bool {
+            self.budget($(&$key)?).block_for($crate::time::nanos(time))
+        }
+
+        /// Forgets what was spent, debt included, and lifts a block. Permits stay counted.
         pub fn reset(&self $(, $key: $key_type)?) {
             self.budget($(&$key)?).reset();
         }
@@ -192,7 +209,7 @@ macro_rules! verbs {
         /// the quota's burst becomes the number of permits.
         ///
         /// What was spent stays spent: `max(0, new burst − spent)` remains. The change makes no
-        /// debt, and leaves no more old debt than the new burst.
+        /// debt, and going back to the quota before finds what would still be spent under it.
         ///
         /// # Panics
         ///
@@ -208,8 +225,8 @@ macro_rules! verbs {
         ///
         /// # Errors
         ///
-        /// If the setting is out of range, or would change to or from `SlidingLog` or
-        /// `Concurrency`. Nothing has changed then.
+        /// If the setting is out of range, or would change to or from `Concurrency`.
+        /// Nothing has changed then.
         pub fn reconfigure(&self, setting: impl Into<$crate::Algorithm>) -> Result<(), $crate::ConfigError> {
             self.inner.reconfigure(setting.into())
         }

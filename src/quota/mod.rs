@@ -12,7 +12,7 @@ use crate::time::{Nanos, SECOND};
 
 const MINUTE: Nanos = 60 * SECOND;
 const HOUR: Nanos = 60 * MINUTE;
-const DAY: Nanos = 24 * HOUR;
+pub(crate) const DAY: Nanos = 24 * HOUR;
 const WEEK: Nanos = 7 * DAY;
 /// 30.44 days, as humantime reads `month`.
 pub(crate) const MONTH: Nanos = 2_630_016 * SECOND;

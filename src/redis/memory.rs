@@ -51,7 +51,7 @@ impl Memory {
     #[inline]
     pub(super) fn id(&self, plan: Plan, key: &KeyEncoder) -> NoteId {
         let print = Identity(key.bytes(), plan).to_fingerprint(&self.seeds);
-        u128::from(print.rest.unwrap_or(0)) << 64 | u128::from(print.hash)
+        u128::from(print.rest) << 64 | u128::from(print.hash)
     }
 
     /// Visits the note, if there is one.

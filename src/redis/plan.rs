@@ -36,7 +36,7 @@ impl Plan {
                 (Supply::Continuous, quota.burst())
             }
             Kind::Bucket { level: None, stepped: true } => (Supply::Stepped, quota.burst()),
-            Kind::FixedWindow => (Supply::Stepped, quota.count()),
+            Kind::FixedWindow { .. } => (Supply::Stepped, quota.count()),
             Kind::SlidingLog => (Supply::Log, quota.count()),
             Kind::Bucket { .. } => {
                 return Err(ConfigError::new(

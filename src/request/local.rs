@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::key::{Client, Found};
 use super::{Address, KeySource, NoAddress, Request};
 use crate::algorithm::Kind;
+use crate::key::Fingerprint;
 use crate::key::Seeds;
 use crate::limiter::Ask;
 use crate::limiter::BudgetRef;
 use crate::limiter::LimiterInner;
-use crate::table::Fingerprint;
 use crate::time::Nanos;
 use crate::{AsKey, Key};
 
@@ -77,6 +77,6 @@ fn keyless(inner: &LimiterInner, address: Address) -> Fingerprint {
     struct Keyless(Address);
     impl Key for Keyless {}
 
-    let Fingerprint { hash, rest } = Keyless(address).to_fingerprint(&inner.seeds);
-    Fingerprint { hash: !hash, rest: rest.filter(|_| inner.budgets.sizes.wide_keys == Some(true)) }
+    let digest = Keyless(address).to_fingerprint(&inner.seeds);
+    Fingerprint { hash: !digest.hash, ..digest }
 }

@@ -172,7 +172,7 @@ impl Method {
                 _ => Concurrency::new(amount.number()?).into(),
             },
         };
-        amount.check(algorithm.params())?;
+        amount.check(algorithm.validate())?;
         Ok(algorithm)
     }
 }

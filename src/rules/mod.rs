@@ -166,10 +166,6 @@ impl Rules {
         };
         gates.store(Arc::new(plan.resources.into_iter().map(gate).collect()));
 
-        // A limiter that was replaced went on being charged while its keys were copied.
-        for (name, new) in &limits {
-            state.limits.get(name).inspect(|old| new.inherit(old));
-        }
         state.limits = limits;
         Ok(())
     }

@@ -1,206 +1,147 @@
-//! A map from fingerprints to words: extendible hashing over small shards that split in place.
+//! A map from fingerprints to words: extendible hashing over small shards that split and merge.
 //!
-//! Nothing is freed while the table lives, so a lookup needs no lock and no guard. It can miss a
-//! key that is being moved, so a miss is confirmed under the shard's lock. What the words mean is
-//! the business of [`Tenants`].
+//! No address becomes invalid while the table lives, so a lookup needs no lock and no guard. It can
+//! miss a key that is being moved, so a miss is confirmed under the shard's lock. The table does not
+//! know what a word means.
 
 mod cell;
-mod room;
+mod directory;
+mod locked;
 mod shard;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
-use crossbeam_utils::CachePadded;
-
 pub(crate) use cell::Cell;
-pub use cell::Fingerprint;
-pub use room::WhenFull;
-pub(crate) use room::{Full, Tenants, Weight};
-pub(crate) use shard::Slot;
-use shard::{Narrow, SLOTS, Shard, State, Wide};
+use directory::Directory;
+pub(crate) use locked::{Cursor, LockedShard, Occupant};
 
-use crate::raw::Arena;
-use crate::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Relaxed, lock};
-use crate::time::Nanos;
+use crate::key::{Fingerprint, Width};
+use crate::sync::{Acquire, lock, try_lock};
 
-/// The mean load that preallocation plans for: six deviations under the load at which one splits.
-const PLANNED_KEYS_PER_SHARD: usize = SLOTS * 58 / 100;
-
-pub(crate) struct Table {
-    /// The directory, indexed by the low bits of the hash. Only one of the two is in use.
-    narrow: Arena<Narrow>,
-    wide: Arena<Wide>,
-    max_keys: AtomicUsize,
-    counts: CachePadded<Counts>,
-    hand: Mutex<room::Hand>,
-}
-
-/// Relaxed throughout: each is a number that publishes nothing else.
+/// A directory for each width of key. One that is not in use takes no heap.
 #[derive(Default)]
-struct Counts {
-    keys: AtomicUsize,
-    forced_evictions: AtomicU64,
-}
-
-/// A key's place in the table, with its shard locked.
-pub(crate) struct Entry<'a> {
-    table: &'a Table,
-    shard: &'a Shard,
-    state: MutexGuard<'a, State>,
-    key: Fingerprint,
-}
+pub(crate) struct Table([Directory; 3]);
 
 impl Table {
-    /// A table with no shard, for a limiter with no keys.
-    pub(crate) fn unused() -> Self {
-        Self {
-            narrow: Arena::new(),
-            wide: Arena::new(),
-            max_keys: AtomicUsize::new(0),
-            counts: CachePadded::default(),
-            hand: Mutex::default(),
+    /// Takes the memory for this many keys, and keeps it.
+    pub(crate) fn preallocate(&self, width: Width, keys: usize) {
+        // Six deviations of a shard's load under the one at which it splits.
+        let capacity = shard::capacity(shard::LARGE_WORDS, width);
+        let planned = if crate::sync::MODEL { capacity } else { capacity - 6 * capacity.isqrt() };
+        let depth = keys.div_ceil(planned).next_power_of_two().ilog2() as u8;
+        let mut cursor = Some(Cursor::start(width)).filter(|_| keys > 0);
+        while let Some(at) = cursor {
+            let mut shard = self.lock(at.0);
+            if shard.is_large_at(depth) { cursor = shard.next_of_its_width() } else { shard.grow() }
         }
+        self.directory(width).set_min_depth(depth);
     }
 
-    pub(crate) fn new(is_wide: bool, max_keys: usize, preallocated: usize) -> Self {
-        let table = Self::unused();
-        table.set_max_keys(max_keys);
-        let shards =
-            preallocated.min(max_keys).div_ceil(PLANNED_KEYS_PER_SHARD).next_power_of_two();
-        for pattern in 0..shards {
-            table.add_shard(
-                is_wide,
-                |_, state| *state = State { depth: shards.ilog2(), pattern, ..*state },
-                Place::Last,
-            );
-        }
-        table
-    }
-
-    /// The slot that holds `key`, unless its cell says otherwise.
+    /// The cell that most likely holds `key`. Loading it tells for sure.
     #[inline(always)]
-    pub(crate) fn find(&self, key: Fingerprint) -> Option<Slot<'_>> {
-        self.shard(key)?.find(key)
+    pub(crate) fn find(&self, key: Fingerprint) -> Option<Cell<'_>> {
+        self.directory(key.width).shard(key.hash)?.find(key)
     }
 
     /// Slower than `find`, and not misled by another key with the same hash.
+    #[inline]
     pub(crate) fn search(&self, key: Fingerprint) -> Option<Cell<'_>> {
-        let shard = self.shard(key)?;
-        shard.search(key).map(|slot| shard.cell(slot, key))
+        self.directory(key.width).shard(key.hash)?.search(key)
+    }
+
+    /// Whether the key is absent for certain. Takes no lock, and says no while keys are moving.
+    pub(crate) fn lacks(&self, key: Fingerprint) -> bool {
+        self.directory(key.width).while_still(|| self.search(key).is_none()) == Some(true)
+    }
+
+    /// The key's value. Takes a lock only while keys are moving.
+    pub(crate) fn get(&self, key: Fingerprint) -> Option<u64> {
+        let value = self.search(key).and_then(|cell| cell.load());
+        if value.is_some() || self.lacks(key) { value } else { self.lock(key).cell(key)?.load() }
+    }
+
+    /// Adds the key or replaces its value, however many keys there are.
+    pub(crate) fn put(&self, key: Fingerprint, value: u64) {
+        loop {
+            let mut shard = self.lock(key);
+            match shard.cell(key) {
+                Some(cell) => return cell.store(value),
+                None if shard.is_crowded() => shard.grow(),
+                None => return shard.insert(key, value),
+            }
+        }
+    }
+
+    /// Takes the key out of a table that is filled by `put`, which then shrinks if it can.
+    pub(crate) fn remove(&self, key: Fingerprint) -> Option<u64> {
+        let mut shard = self.lock(key);
+        let value = shard.remove(key);
+        shard.shrink();
+        value
     }
 
     #[inline(always)]
     pub(crate) fn prefetch(&self, key: Fingerprint) {
-        if let Some(shard) = self.shard(key) {
+        if let Some(shard) = self.directory(key.width).shard(key.hash) {
             shard.prefetch(key);
         }
     }
 
+    /// The stamp of the key's shard, if it has one.
+    pub(crate) fn stamp(&self, key: Fingerprint) -> Option<u64> {
+        // Acquire: pairs with the Release in `set_stamp`, and shows the values that it is for.
+        Some(self.directory(key.width).shard(key.hash)?.header.stamp.load(Acquire))
+    }
+
+    /// The shard that `key` is in, or would go into.
     #[inline(always)]
-    pub(crate) fn entry(&self, key: Fingerprint) -> Entry<'_> {
+    pub(crate) fn lock(&self, key: Fingerprint) -> LockedShard<'_> {
+        let directory = self.directory(key.width);
         loop {
-            let shard = self.shard(key).expect("a table is asked only for keys of its own width");
-            let state = lock(&shard.state);
-            // If not, it split while we waited, and the directory now shows that.
-            if key.hash as usize & ((1 << state.depth) - 1) == state.pattern {
-                return Entry { table: self, shard, state, key };
+            let shard = directory.shard(key.hash).unwrap_or_else(|| directory.first_shard());
+            let state = lock(&shard.header.state);
+            // If not, it split or merged while we waited, and the directory now shows that.
+            if state.holds(key.hash) {
+                return LockedShard::new(directory, shard, state, key.width);
             }
         }
     }
 
-    /// Visits every key that is in the table throughout, one locked shard at a time.
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(Fingerprint, Cell<'_>)) {
-        // A split moves keys only to a new shard, which comes later in this order.
-        for shard in self.shards(0) {
-            let _state = lock(&shard.state);
-            shard.for_each_where(|_, _| true, |slot, key| visit(key, shard.cell(slot, key)));
+    /// As `lock`, if there is such a shard and that needs no wait.
+    pub(crate) fn try_lock(&self, Cursor(key): Cursor) -> Option<LockedShard<'_>> {
+        let directory = self.directory(key.width);
+        let shard = directory.shard(key.hash)?;
+        let state = try_lock(&shard.header.state).filter(|state| state.holds(key.hash))?;
+        Some(LockedShard::new(directory, shard, state, key.width))
+    }
+
+    /// Whether the table has ever had a key of the cursor's width.
+    pub(crate) fn has_shard(&self, Cursor(key): Cursor) -> bool {
+        self.directory(key.width).shard(key.hash).is_some()
+    }
+
+    /// Locks each shard in turn. A key that is in the table throughout is in at least one of them,
+    /// and in only one unless shards merge meanwhile.
+    pub(crate) fn for_each_shard(&self, mut visit: impl FnMut(&mut LockedShard<'_>)) {
+        let mut cursor = Some(Cursor::FIRST);
+        while let Some(at) = cursor {
+            let mut shard = self.lock(at.0);
+            visit(&mut shard);
+            cursor = shard.next();
         }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.counts.keys.load(Relaxed)
-    }
-
-    pub(crate) fn forced_evictions(&self) -> u64 {
-        self.counts.forced_evictions.load(Relaxed)
+    /// Whether there are shards that could merge.
+    pub(crate) fn can_shrink(&self) -> bool {
+        self.0.iter().any(Directory::can_shrink)
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.narrow.bytes() + self.wide.bytes()
-    }
-
-    pub(crate) fn set_max_keys(&self, max_keys: usize) {
-        // Relaxed: a number that publishes nothing else.
-        self.max_keys.store(max_keys, Relaxed);
+        self.0.iter().map(Directory::bytes).sum()
     }
 
     #[inline(always)]
-    fn shard(&self, key: Fingerprint) -> Option<&Shard> {
-        let index = |len: usize| key.hash as usize & len.wrapping_sub(1);
-        Some(match key.rest {
-            None => self.narrow.pick(index)? as &Shard,
-            Some(_) => self.wide.pick(index)?,
-        })
-    }
-
-    fn shards(&self, skip: usize) -> impl Iterator<Item = Arc<Shard>> {
-        let narrow = self.narrow.items(skip).map(|shard| shard as Arc<Shard>);
-        narrow.chain(self.wide.items(skip).map(|shard| shard as Arc<Shard>))
-    }
-
-    fn shard_count(&self) -> usize {
-        self.narrow.item_count() + self.wide.item_count()
-    }
-
-    /// Makes a shard, lets `fill` set it up, and only then lets lookups reach it.
-    fn add_shard(&self, is_wide: bool, fill: impl FnOnce(&Shard, &mut State), place: Place) {
-        fn add<const N: usize>(
-            directory: &Arena<Shard<[AtomicU64; N]>>,
-            fill: impl FnOnce(&Shard, &mut State),
-            place: Place,
-        ) {
-            let shard = Arc::new(Shard::new());
-            let mut state = lock(&shard.state);
-            fill(&*shard, &mut state);
-            let State { depth, pattern, .. } = *state;
-            drop(state);
-            match place {
-                Place::Last => _ = directory.push(shard),
-                Place::ByPattern => directory.spread(shard, pattern, 1 << depth),
-            }
-        }
-        if is_wide { add(&self.wide, fill, place) } else { add(&self.narrow, fill, place) }
-    }
-}
-
-/// Where in the directory a new shard goes.
-enum Place {
-    Last,
-    ByPattern,
-}
-
-impl<'a> Entry<'a> {
-    #[inline(always)]
-    pub(crate) fn cell(&self) -> Option<Cell<'a>> {
-        self.slot().map(|slot| self.shard.cell(slot, self.key))
-    }
-
-    /// If this key was ever forgotten for being idle, it had refilled by this time.
-    pub(crate) fn forgotten_at(&self) -> Nanos {
-        self.state.forgotten_at
-    }
-
-    /// Takes the key out, and returns its value.
-    pub(crate) fn remove(&mut self) -> Option<u64> {
-        let slot = self.slot()?;
-        self.table.counts.keys.fetch_sub(1, Relaxed);
-        Some(self.shard.take(&mut self.state, slot, self.key))
-    }
-
-    #[inline(always)]
-    fn slot(&self) -> Option<usize> {
-        self.shard.search(self.key)
+    fn directory(&self, width: Width) -> &Directory {
+        &self.0[width as usize]
     }
 }

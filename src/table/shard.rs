@@ -1,234 +1,235 @@
 //! A fixed number of slots: read with no lock, and filled and emptied under one.
 //!
-//! A bucket is four hashes, then their four words: one cache line. For 128-bit keys the four upper
-//! halves follow. A key whose home bucket is full goes further along a fixed path, and each bucket
-//! counts the keys that passed it, so a lookup knows when to stop and a removal moves nothing.
+//! A bucket is its keys' hashes, then their words, then the rest of each key. It is one cache line,
+//! or two for 128-bit keys. A key whose home bucket is full goes further along a fixed path. Each
+//! bucket counts the keys that passed it, so a lookup knows when to stop and a removal moves nothing.
 
 use std::array;
 use std::hint::select_unpredictable;
 
-use super::cell::{Cell, Fingerprint, VACANT};
+use super::cell::{Cell, Rest, VACANT};
+use crate::key::{Fingerprint, Width};
 use crate::raw;
 use crate::sync::{Acquire, AtomicU8, AtomicU64, MODEL, Mutex, Relaxed};
 use crate::time::Nanos;
 
-const WAYS: usize = if MODEL { 1 } else { 4 };
-/// 32 or 48 KiB: small enough to split in microseconds, and to be an empty limiter's whole table.
-const BUCKETS: usize = if MODEL { 4 } else { 512 };
-pub(super) const SLOTS: usize = BUCKETS * WAYS;
+/// 32 KiB: small enough to split in microseconds, and large enough to give whole pages back.
+pub(super) const LARGE_WORDS: usize = if MODEL { 16 } else { 4_096 };
+/// For a table's first few keys.
+const SMALL_WORDS: usize = if MODEL { 8 } else { 32 };
 
-pub(super) type Narrow = Shard<[AtomicU64; 2 * SLOTS]>;
-pub(super) type Wide = Shard<[AtomicU64; 3 * SLOTS]>;
+pub(super) type Large = Shard<[AtomicU64; LARGE_WORDS]>;
+pub(super) type Small = Shard<[AtomicU64; SMALL_WORDS]>;
 
 #[repr(C)]
-pub(super) struct Shard<Memory: ?Sized = [AtomicU64]> {
-    pub(super) state: Mutex<State>,
-    passed: Passed,
-    memory: Memory,
+pub(super) struct Shard<Words: ?Sized = [AtomicU64]> {
+    pub(super) header: Header,
+    pub(super) words: Words,
 }
 
-/// How many keys went past each bucket. Relaxed throughout: written under the lock, and a reader
-/// that stops too soon looks again under the lock.
 #[repr(align(64))] // Which also puts the buckets that follow on cache lines.
-struct Passed([AtomicU8; BUCKETS]);
+pub(super) struct Header {
+    pub(super) state: Mutex<State>,
+    /// Says how the values are to be read. Its meaning belongs to the table's user.
+    pub(super) stamp: AtomicU64,
+    /// How many keys went past each bucket. Relaxed throughout: written under the lock, and a
+    /// reader that stops too soon looks again under the lock.
+    passed: Box<[AtomicU8]>,
+}
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct State {
     /// The shard holds the hashes whose lowest `depth` bits are `pattern`.
-    pub(super) depth: u32,
-    pub(super) pattern: usize,
-    pub(super) len: usize,
+    pub(super) pattern: u32,
+    pub(super) depth: u8,
+    pub(super) is_retired: bool,
+    /// Its id in the directory.
+    pub(super) id: u32,
+    pub(super) len: u32,
     /// The latest time at which a key that was forgotten here had refilled.
     pub(super) forgotten_at: Nanos,
 }
 
-impl<const N: usize> Shard<[AtomicU64; N]> {
-    pub(super) fn new() -> Self {
+impl State {
+    #[inline]
+    pub(super) fn holds(&self, hash: u64) -> bool {
+        !self.is_retired && hash & ((1 << self.depth) - 1) == self.pattern.into()
+    }
+}
+
+/// The shape of a bucket for one width of key.
+#[derive(Clone, Copy)]
+struct Layout {
+    words: usize,
+    ways: usize,
+    /// The load at which a shard must grow. With fewer ways, keys leave their home bucket sooner.
+    max_percent: usize,
+}
+
+#[inline(always)]
+const fn layout(width: Width) -> Layout {
+    match width {
+        _ if MODEL => Layout { words: 4, ways: 1, max_percent: 50 },
+        Width::Narrow => Layout { words: 8, ways: 4, max_percent: 86 },
+        Width::Digest => Layout { words: 8, ways: 3, max_percent: 76 },
+        Width::Wide => Layout { words: 16, ways: 5, max_percent: 86 },
+    }
+}
+
+/// The most keys that a shard of this many words takes.
+#[inline]
+pub(super) const fn capacity(words: usize, width: Width) -> usize {
+    let layout = layout(width);
+    words / layout.words * layout.ways * layout.max_percent / 100
+}
+
+impl<const N: usize> Default for Shard<[AtomicU64; N]> {
+    fn default() -> Self {
+        let buckets = N / layout(Width::Narrow).words;
+        let passed = (0..buckets).map(|_| AtomicU8::new(0)).collect();
         Self {
-            state: Mutex::default(),
-            passed: Passed(array::from_fn(|_| AtomicU8::new(0))),
-            memory: array::from_fn(|_| AtomicU64::new(VACANT)),
+            header: Header { state: Mutex::default(), stamp: AtomicU64::new(0), passed },
+            words: array::from_fn(|_| AtomicU64::new(VACANT)),
         }
     }
 }
 
-/// Where a key's parts are: a bucket's memory from the key's hash on.
+/// A place in a shard.
 #[derive(Clone, Copy)]
-pub(crate) struct Slot<'a>(&'a [AtomicU64]);
-
-impl<'a> Slot<'a> {
-    #[inline(always)]
-    pub(crate) fn cell(self, key: Fingerprint) -> Cell<'a> {
-        Cell::of(key, &self.0[WAYS], &self.0[0], key.rest.map(|_| &self.0[2 * WAYS]))
-    }
+pub(crate) struct Slot {
+    /// The index of the bucket's first word.
+    bucket: u16,
+    way: u8,
 }
 
 impl Shard {
-    /// The slot that most likely holds `key`. Its cell tells for sure.
+    /// The cell that most likely holds `key`. Loading it tells for sure.
     #[inline(always)]
-    pub(super) fn find(&self, key: Fingerprint) -> Option<Slot<'_>> {
-        let mut bucket = home(key.hash);
-        let mut step = 0;
+    pub(super) fn find(&self, key: Fingerprint) -> Option<Cell<'_>> {
+        let Layout { words, ways, .. } = layout(key.width);
+        let (mut start, mut step) = (self.home(key), 0);
         loop {
-            if self.is_wide() {
+            let bucket = self.words.get(start..start + words)?;
+            if key.width == Width::Wide {
                 // Its address would otherwise wait for the first line to arrive.
-                raw::prefetch(self.bucket(bucket).last()?);
+                raw::prefetch(bucket.last()?);
             }
-            if let Some(way) = self.way_of(key.hash, bucket) {
-                return Some(self.slot_in(bucket, way));
+            // With no branch, since which way matches cannot be predicted.
+            // Acquire: pairs with the Release of the key in `Cell::occupy`.
+            let is_match = |way: usize| bucket[way].load(Acquire) == key.hash;
+            let way =
+                (0..ways).fold(ways, |found, way| select_unpredictable(is_match(way), way, found));
+            if way < ways {
+                return Some(cell_in(bucket, way, key));
             }
             raw::cold();
-            step += 1;
-            if step == BUCKETS || self.passed.0[bucket].load(Relaxed) == 0 {
+            step += words;
+            if step == self.words.len() || self.header.passed.get(start / words)?.load(Relaxed) == 0
+            {
                 return None;
             }
-            bucket = (bucket + step) % BUCKETS;
+            start = (start + step) & (self.words.len() - words);
         }
     }
 
     #[inline(always)]
     pub(super) fn prefetch(&self, key: Fingerprint) {
-        let bucket = self.bucket(home(key.hash));
+        let bucket = self.bucket(self.home(key), key.width);
         raw::prefetch(&bucket[0]);
-        if self.is_wide() {
+        if key.width == Width::Wide {
             raw::prefetch(&bucket[bucket.len() - 1]);
         }
     }
 
-    /// The slot that holds the key. Certain under the lock; without it, a moving key can be missed.
+    /// As `find`, and not misled by another key with the same hash.
     #[inline(always)]
-    pub(super) fn search(&self, key: Fingerprint) -> Option<usize> {
-        // `find` is never wrong about a miss. A hit misleads it if two wide keys share a hash.
-        self.find(key)?;
-        self.scan(key)
+    pub(super) fn search(&self, key: Fingerprint) -> Option<Cell<'_>> {
+        let cell = self.find(key)?;
+        if cell.is_held() { Some(cell) } else { self.slot_of(key).map(|slot| self.cell(slot, key)) }
     }
 
-    fn scan(&self, key: Fingerprint) -> Option<usize> {
-        path(key).flat_map(slots_of).find(|&slot| self.cell(slot, key).is_held())
+    pub(super) fn slot_of(&self, key: Fingerprint) -> Option<Slot> {
+        let mut slots = self.path(key).flat_map(|bucket| slots_in(bucket, key.width));
+        slots.find(|&slot| self.cell(slot, key).is_held())
     }
 
     #[inline(always)]
-    pub(super) fn cell(&self, slot: usize, key: Fingerprint) -> Cell<'_> {
-        self.slot_in(slot / WAYS % BUCKETS, slot % WAYS).cell(key)
+    pub(super) fn cell(&self, slot: Slot, key: Fingerprint) -> Cell<'_> {
+        cell_in(self.bucket(slot.bucket.into(), key.width), slot.way.into(), key)
     }
 
-    /// Each slot in use with its key, once round from `key`'s home. Under the lock.
-    pub(super) fn occupants_from(
-        &self,
-        key: Fingerprint,
-    ) -> impl Iterator<Item = (usize, Fingerprint)> {
-        let first = home(key.hash) * WAYS;
-        let slots = (first..first + SLOTS).map(|slot| slot % SLOTS);
-        slots.filter(|&slot| !self.is_vacant(slot)).map(|slot| (slot, self.key_at(slot)))
-    }
+    // The caller of each function below holds the lock, so its loads can be Relaxed.
 
-    /// Puts a new key in the first vacant slot on its path. The caller has made sure of one.
+    /// The slots in use, once round from `key`'s home. Each bucket's are picked out with no branch.
     #[inline(always)]
-    pub(super) fn place(&self, state: &mut State, key: Fingerprint, value: u64) {
-        for bucket in path(key) {
-            let vacant = (0..WAYS).fold(0u32, |ways, way| {
-                ways | u32::from(self.is_vacant(bucket * WAYS + way)) << way
-            });
-            if vacant != 0 {
-                self.slot_in(bucket, vacant.trailing_zeros() as usize % WAYS)
-                    .cell(key)
-                    .occupy(value);
-                state.len += 1;
-                return;
+    pub(super) fn slots_from(&self, key: Fingerprint) -> impl Iterator<Item = Slot> + use<'_> {
+        let (words, len) = (layout(key.width).words, self.words.len());
+        let (mut next, end) = (self.home(key), self.home(key) + len);
+        let (mut bucket, mut ways) = (0, 0u32);
+        std::iter::from_fn(move || {
+            while ways == 0 && next < end {
+                bucket = next & (len - 1);
+                ways = self.vacant_ways(bucket, key.width) ^ ((1 << layout(key.width).ways) - 1);
+                next += words;
             }
-            self.count_passing(bucket, 1);
+            let way = (ways != 0).then(|| ways.trailing_zeros())?;
+            ways &= ways - 1;
+            Some(Slot { bucket: bucket as u16, way: way as u8 })
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn key_at(&self, slot: Slot, width: Width) -> Fingerprint {
+        let (bucket, way) = (self.bucket(slot.bucket.into(), width), usize::from(slot.way));
+        let key = Fingerprint { hash: bucket[way].load(Relaxed), rest: 0, width };
+        let rest = rest_in(bucket, way, key)
+            .map_or(0, |rest| (rest.place.load(Relaxed) & rest.mask) >> rest.mask.trailing_zeros());
+        Fingerprint { rest, ..key }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_home(&self, slot: Slot, key: Fingerprint) -> bool {
+        usize::from(slot.bucket) == self.home(key)
+    }
+
+    /// Puts a new key in the first vacant slot on its path.
+    #[inline(always)]
+    pub(super) fn place(&self, key: Fingerprint, value: u64) {
+        for bucket in self.path(key) {
+            if let vacant @ 1.. = self.vacant_ways(bucket, key.width) {
+                let way = vacant.trailing_zeros() as usize;
+                return cell_in(self.bucket(bucket, key.width), way, key).occupy(value);
+            }
+            self.count_passing(bucket, key.width, 1);
         }
-        unreachable!("a shard splits before it is full");
+        unreachable!("a shard grows before it is full");
     }
 
-    /// Does the books for a slot that has just been emptied.
-    pub(super) fn vacated(&self, state: &mut State, slot: usize, key: Fingerprint) {
-        path(key)
-            .take_while(|&bucket| bucket != slot / WAYS)
-            .for_each(|bucket| self.count_passing(bucket, -1));
-        state.len -= 1;
-    }
-
-    /// Empties a slot, and returns its value.
-    pub(super) fn take(&self, state: &mut State, slot: usize, key: Fingerprint) -> u64 {
-        let value = self.cell(slot, key).take();
-        self.vacated(state, slot, key);
-        value
-    }
-
-    /// Moves the keys whose next hash bit is set into the empty `sibling`, and brings those that
-    /// stay closer to home.
-    pub(super) fn split_into(&self, state: &mut State, sibling: &Self, sibling_state: &mut State) {
-        let bit = 1 << state.depth;
-        state.depth += 1;
-        *sibling_state = State { pattern: state.pattern | bit, len: 0, ..*state };
-        self.for_each_where(
-            |_, hash| hash as usize & bit != 0,
-            |slot, key| {
-                sibling.place(sibling_state, key, self.take(state, slot, key));
-            },
-        );
-        self.for_each_where(
-            |slot, hash| slot / WAYS != home(hash),
-            |slot, key| {
-                let value = self.take(state, slot, key);
-                self.place(state, key, value);
-            },
-        );
-    }
-
-    /// Visits the slots in use that are `wanted` for their place and hash. It picks them out first
-    /// with no branch, since neither can be predicted. Under the lock.
-    #[inline]
-    pub(super) fn for_each_where(
-        &self,
-        wanted: impl Fn(usize, u64) -> bool,
-        mut visit: impl FnMut(usize, Fingerprint),
-    ) {
-        let (mut picked, mut len) = ([0u16; SLOTS], 0);
-        for slot in 0..SLOTS {
-            picked[len % SLOTS] = slot as u16;
-            len += usize::from(!self.is_vacant(slot) & wanted(slot, self.part(slot, 0)));
+    /// Frees a slot whose word has been taken.
+    #[inline(always)]
+    pub(super) fn free(&self, slot: Slot, key: Fingerprint) {
+        self.cell(slot, key).clear_key();
+        for bucket in self.path(key).take_while(|&bucket| bucket != slot.bucket.into()) {
+            self.count_passing(bucket, key.width, -1);
         }
-        picked[..len].iter().for_each(|&slot| visit(slot.into(), self.key_at(slot.into())));
     }
 
-    #[inline(always)]
-    fn key_at(&self, slot: usize) -> Fingerprint {
-        Fingerprint { hash: self.part(slot, 0), rest: self.is_wide().then(|| self.part(slot, 2)) }
+    pub(super) fn extra_bytes(&self) -> usize {
+        self.header.passed.len()
     }
 
-    /// The slot's hash, word or rest. Relaxed: slots are filled and emptied only under the lock.
+    /// A bit for each.
     #[inline(always)]
-    fn part(&self, slot: usize, nth: usize) -> u64 {
-        self.bucket(slot / WAYS)[nth * WAYS + slot % WAYS].load(Relaxed)
-    }
-
-    /// Compares all the ways with no branch, since which one matches cannot be predicted.
-    #[inline(always)]
-    fn way_of(&self, hash: u64, bucket: usize) -> Option<usize> {
-        let bucket = self.bucket(bucket);
-        // Acquire: pairs with the Release of the key in `Cell::occupy`.
-        let is_match = |way: usize| bucket[way].load(Acquire) == hash;
-        let way =
-            (0..WAYS).fold(WAYS, |found, way| select_unpredictable(is_match(way), way, found));
-        (way < WAYS).then_some(way)
-    }
-
-    #[inline(always)]
-    fn slot_in(&self, bucket: usize, way: usize) -> Slot<'_> {
-        let bucket = self.bucket(bucket);
-        Slot(&bucket[way..][..=bucket.len() - WAYS])
-    }
-
-    #[inline(always)]
-    fn is_vacant(&self, slot: usize) -> bool {
-        self.part(slot, 1) == VACANT
+    fn vacant_ways(&self, bucket: usize, width: Width) -> u32 {
+        let (bucket, ways) = (self.bucket(bucket, width), layout(width).ways);
+        let is_vacant = |way: usize| bucket[ways + way].load(Relaxed) == VACANT;
+        (0..ways).fold(0, |vacant, way| vacant | u32::from(is_vacant(way)) << way)
     }
 
     /// A count that reaches its top stays there, which makes lookups longer but never wrong.
-    fn count_passing(&self, bucket: usize, change: i8) {
-        let passed = &self.passed.0[bucket];
+    #[inline]
+    fn count_passing(&self, bucket: usize, width: Width, change: i8) {
+        let passed = &self.header.passed[bucket / layout(width).words];
         let count = passed.load(Relaxed);
         if count != u8::MAX {
             passed.store(count.wrapping_add_signed(change), Relaxed);
@@ -236,29 +237,45 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn bucket(&self, bucket: usize) -> &[AtomicU64] {
-        let len = self.memory.len() / BUCKETS;
-        &self.memory[bucket * len..][..len]
+    fn bucket(&self, start: usize, width: Width) -> &[AtomicU64] {
+        &self.words[start..start + layout(width).words]
     }
 
+    /// From the top of the hash; the bottom chooses the shard.
     #[inline(always)]
-    fn is_wide(&self) -> bool {
-        self.memory.len() == 3 * SLOTS
+    fn home(&self, key: Fingerprint) -> usize {
+        let top = key.hash >> (u64::BITS - LARGE_WORDS.ilog2());
+        top as usize & (self.words.len() - layout(key.width).words)
+    }
+
+    /// Steps of 1, 2, 3 buckets and so on, which visit each once and do not pile keys up.
+    #[inline(always)]
+    fn path(&self, key: Fingerprint) -> impl Iterator<Item = usize> + use<> {
+        let (home, len, words) = (self.home(key), self.words.len(), layout(key.width).words);
+        (0..len / words).map(move |nth| (home + nth * (nth + 1) / 2 * words) & (len - 1))
     }
 }
 
-/// From the top of the hash; the bottom chooses the shard.
-#[inline(always)]
-fn home(hash: u64) -> usize {
-    (hash >> (u64::BITS - BUCKETS.ilog2())) as usize
+fn slots_in(bucket: usize, width: Width) -> impl Iterator<Item = Slot> {
+    (0..layout(width).ways).map(move |way| Slot { bucket: bucket as u16, way: way as u8 })
 }
 
-/// Steps of 1, 2, 3 and so on, which visit every bucket once and do not pile keys up.
 #[inline(always)]
-fn path(key: Fingerprint) -> impl Iterator<Item = usize> {
-    (0..BUCKETS).map(move |nth| (home(key.hash) + nth * (nth + 1) / 2) % BUCKETS)
+fn cell_in(bucket: &[AtomicU64], way: usize, key: Fingerprint) -> Cell<'_> {
+    let word = &bucket[layout(key.width).ways + way];
+    Cell::owned(word, &bucket[way], key.hash).with_rest(rest_in(bucket, way, key))
 }
 
-fn slots_of(bucket: usize) -> impl Iterator<Item = usize> {
-    bucket * WAYS..(bucket + 1) * WAYS
+#[inline(always)]
+fn rest_in(bucket: &[AtomicU64], way: usize, key: Fingerprint) -> Option<Rest<'_>> {
+    let rests = &bucket[2 * layout(key.width).ways..];
+    match key.width {
+        Width::Narrow => None,
+        // Two share a word.
+        Width::Digest => {
+            let (shift, mask) = (32 * (way % 2), u64::from(u32::MAX));
+            Some(Rest { place: &rests[way / 2], mask: mask << shift, bits: key.rest << shift })
+        }
+        Width::Wide => Some(Rest { place: &rests[way], mask: u64::MAX, bits: key.rest }),
+    }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use http::HeaderName;
 use http::request::Parts;
 
+use crate::key::Fingerprint;
 use crate::key::Seeds;
 use crate::limiter::LimiterInner;
 use crate::request::{self, KeySource, Local, Tiers};
-use crate::table::Fingerprint;
 use crate::time::nanos;
 use crate::{AsKey, KeyedLimiter, Limiter};
 

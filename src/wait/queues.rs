@@ -6,8 +6,8 @@ use super::queue::Queue;
 use super::target::Target;
 use super::watch::Wakers;
 use crate::algorithm::Op;
+use crate::key::Fingerprint;
 use crate::sync::{AtomicUsize, Mutex, Relaxed, lock};
-use crate::table::Fingerprint;
 
 type ByKey = BTreeMap<Option<Fingerprint>, Queue>;
 

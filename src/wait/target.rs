@@ -1,10 +1,11 @@
 //! The budget that a queue is for, and all that waiting does to it.
 
 use crate::Reason;
+use crate::algorithm::Outcome;
 use crate::algorithm::{Op, Receipt, Verdict, Word};
-use crate::budget::{Budgets, Outcome};
+use crate::budget::Budgets;
 use crate::clock::Clock;
-use crate::table::Fingerprint;
+use crate::key::Fingerprint;
 use crate::time::Nanos;
 
 #[derive(Clone, Copy)]
@@ -50,16 +51,11 @@ impl Target<'_> {
     }
 
     pub(super) fn now(self) -> Nanos {
-        self.budgets.meter.fresh_now()
+        self.budgets.now()
     }
 
     pub(super) fn clock(&self) -> &Clock {
-        &self.budgets.meter.clock
-    }
-
-    /// The clock's reading at the limiter's time `at`.
-    pub(super) fn reading_at(self, at: Nanos) -> Nanos {
-        self.budgets.meter.origin.saturating_add(at)
+        self.budgets.clock()
     }
 
     /// When a block on the budget ends; zero if there is none.

@@ -13,10 +13,10 @@ use super::queues::WaitQueues;
 use super::target::{Grant, Target, blocked_for};
 use super::watch::{NEVER, Ticket};
 use crate::Reason;
+use crate::algorithm::Outcome;
 use crate::algorithm::{Op, Verdict};
-use crate::budget::Outcome;
 use crate::clock::Alarm;
-use crate::table::Fingerprint;
+use crate::key::Fingerprint;
 use crate::time::Nanos;
 
 /// What a request needs from one budget.
@@ -171,7 +171,7 @@ impl<'a> Waiter<'a> {
             });
         }
         let manual = budget.clock().as_manual();
-        self.alarm = manual.map(|clock| clock.alarm(budget.reading_at(until), waker));
+        self.alarm = manual.map(|clock| clock.alarm(until, waker));
         Poll::Sleep(manual.is_none().then_some(Duration::from_nanos(time)))
     }
 

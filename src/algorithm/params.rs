@@ -1,0 +1,182 @@
+//! A setting with its numbers worked out for one clock, and how they keep to the wall clock.
+
+use super::any::{AnyRule, Unlimited};
+use super::bucket::Bucket;
+#[cfg(feature = "calendar")]
+use super::calendar::{Calendar, Windows};
+use super::in_flight::InFlight;
+use super::log::LogRule;
+use super::rule::{Pack, Packed, Rule};
+use super::settings::{Algorithm, Kind};
+use super::sliding_window::TwoWindows;
+use super::supply::Steady;
+use super::warm_up::Ramp;
+use crate::error::ConfigError;
+use crate::time::{HORIZON, Nanos, SECOND, nanos};
+
+/// Windows are left alone while they are this close to the wall clock's.
+const TOLERANCE: u64 = SECOND / 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Params {
+    pub(crate) rule: Packed,
+    pub(crate) count: u64,
+    pub(crate) period: Nanos,
+    /// What to add to a reading to get Unix time, if the rule's windows or steps follow that.
+    pub(crate) wall_offset: Option<i64>,
+}
+
+/// What a rule needs, to stay right as time goes by.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Correction {
+    None,
+    /// The clocks have drifted apart. The words can stay as they are under these parameters.
+    Shift(Params),
+    /// The wall clock has stepped, or the horizon is near. The words must be carried over.
+    Restart,
+}
+
+impl Algorithm {
+    /// Whether a limiter can run this setting.
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+        self.params(0, 0).map(drop)
+    }
+
+    /// The parameters for a rule that starts at `now`.
+    pub(crate) fn params(&self, now: Nanos, wall_offset: i64) -> Result<Params, ConfigError> {
+        self.check_options()?;
+        let (quota, period) = (self.quota, self.quota.period_nanos());
+        let into_window = (i128::from(now) + i128::from(wall_offset)).rem_euclid(period.into());
+        let window_start = now.wrapping_sub(into_window as Nanos);
+        let steps = Steady::stepped(quota.count(), period, window_start);
+        let (rule, follows_wall) = match self.kind {
+            Kind::SlidingLog => (LogRule::new(quota).pack(), false),
+            Kind::Concurrency => {
+                (InFlight::new(if quota.refuses_all() { 0 } else { quota.burst() }).pack(), false)
+            }
+            _ if quota.is_unlimited() => (Unlimited.pack(), false),
+            _ if quota.refuses_all() => {
+                (Bucket::stepped(Steady::stepped(1, SECOND, now), 0).pack(), false)
+            }
+            Kind::Bucket { stepped: true, .. } => {
+                (Bucket::stepped(steps, quota.burst()).pack(), true)
+            }
+            Kind::Bucket { .. } | Kind::Unchosen => (Bucket::continuous(quota, now).pack(), false),
+            Kind::FixedWindow { .. } => {
+                let plain = Bucket::stepped(steps, quota.count()).pack();
+                (self.calendar_rule(now, wall_offset)?.unwrap_or(plain), true)
+            }
+            Kind::LeakyBucket { at_once } => (Bucket::queue(quota, at_once, now).pack(), false),
+            Kind::SlidingWindow => (TwoWindows::new(quota, window_start)?.pack(), true),
+            Kind::WarmUp { period, cold_factor } => {
+                (Ramp::new(quota, nanos(period), cold_factor, now)?.pack(), false)
+            }
+        };
+        let wall_offset = follows_wall.then_some(wall_offset);
+        Ok(Params { rule, count: quota.count(), period, wall_offset })
+    }
+
+    #[cfg(feature = "calendar")]
+    fn calendar_rule(&self, now: Nanos, wall_offset: i64) -> Result<Option<Packed>, ConfigError> {
+        let count = self.quota.count();
+        let supply = self.windows()?.map(|windows| Calendar::new(windows, count, now, wall_offset));
+        Ok(supply.map(|supply| Bucket::stepped(supply, count).pack()))
+    }
+
+    #[cfg(not(feature = "calendar"))]
+    fn calendar_rule(&self, _now: Nanos, _wall_offset: i64) -> Result<Option<Packed>, ConfigError> {
+        use crate::quota::{DAY, MONTH, YEAR};
+
+        let quota = self.quota;
+        if [7 * DAY, MONTH, YEAR].into_iter().any(|unit| quota.period_nanos().is_multiple_of(unit))
+        {
+            return Err(ConfigError::new(format!(
+                "a fixed window of `{quota}` follows the calendar, which needs tickgate's feature `calendar`"
+            )));
+        }
+        Ok(None)
+    }
+
+    #[cfg(feature = "calendar")]
+    fn windows(&self) -> Result<Option<Windows>, ConfigError> {
+        let Kind::FixedWindow { zone } = self.kind else { return Ok(None) };
+        Windows::of(self.quota, zone)
+    }
+
+    /// The Unix times that bound the window at `unix`, if windows follow the calendar.
+    #[cfg(feature = "redis")]
+    #[cfg_attr(not(feature = "calendar"), expect(unused_variables))]
+    pub(crate) fn window_at(&self, unix: Nanos) -> Option<std::ops::Range<Nanos>> {
+        #[cfg(feature = "calendar")]
+        return Some(self.windows().ok()??.around(unix));
+        #[cfg(not(feature = "calendar"))]
+        None
+    }
+}
+
+impl Params {
+    /// `None` for a sliding log.
+    #[inline]
+    pub(crate) fn word_rule(&self) -> Option<AnyRule> {
+        AnyRule::unpack(self.rule)
+    }
+
+    #[inline]
+    pub(crate) fn log_rule(&self) -> Option<LogRule> {
+        LogRule::unpack(self.rule)
+    }
+
+    /// Whether both are for one setting, whenever they started.
+    pub(crate) fn is_same_setting(&self, other: &Self) -> bool {
+        let timeless = |params: &Self| {
+            let mut rule = params.rule;
+            rule[1] = 0;
+            #[cfg(feature = "calendar")]
+            if let Some(AnyRule::Calendar(_)) = params.word_rule() {
+                rule[4] = 0;
+            }
+            (rule, params.count, params.period)
+        };
+        timeless(self) == timeless(other)
+    }
+
+    /// Whether the rule counts from so long ago that it should start again.
+    pub(crate) fn is_old(&self, now: Nanos) -> bool {
+        let has_origin = matches!(
+            self.word_rule(),
+            Some(AnyRule::Bucket(_) | AnyRule::TwoWindows(_) | AnyRule::Ramp(_))
+        );
+        has_origin && now.wrapping_sub(self.rule[1]).cast_signed() > (HORIZON / 4 * 3).cast_signed()
+    }
+
+    /// `last_used` is the latest reading at which a word may have been charged.
+    pub(crate) fn correction(
+        &self,
+        now: Nanos,
+        last_used: Nanos,
+        wall_offset: impl FnOnce() -> i64,
+    ) -> Correction {
+        if self.is_old(now) {
+            return Correction::Restart;
+        }
+        let Some((old, rule)) = self.wall_offset.zip(self.word_rule()) else {
+            return Correction::None;
+        };
+        let offset = wall_offset();
+        let shift = offset.wrapping_sub(old);
+        // No oscillator is off by a part in a thousand.
+        if shift.unsigned_abs() > SECOND + now.saturating_sub(last_used) / 1_000 {
+            return Correction::Restart;
+        }
+        let mut shifted = Self { wall_offset: Some(offset), ..*self };
+        shifted.rule[1] = self.rule[1].wrapping_sub(shift.cast_unsigned());
+        // A window that has been charged is never left for the one before it. The shift can wait.
+        let goes_back =
+            rule.with_spent(0, now.saturating_add_signed(shift)) < rule.with_spent(0, last_used);
+        if shift.unsigned_abs() < TOLERANCE || goes_back {
+            Correction::None
+        } else {
+            Correction::Shift(shifted)
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Keys that are refused until a set time, whatever their budget.
+//!
+//! The time is in a table of its own, and the top bit of the key's stored value says to look there.
+//! To a quick path such a value is a vast debt, so no other key pays anything for blocks.
+
+use super::budgets::Budgets;
+use super::eviction::Room;
+use super::group::Group;
+use super::overrides::Place;
+use super::params::{BLOCKED, Version};
+use crate::algorithm::Outcome;
+use crate::algorithm::{Figures, Op, Reason, Verdict};
+use crate::key::{Fingerprint, Width};
+use crate::sync::Relaxed;
+use crate::table::Cell;
+use crate::time::{HORIZON, Nanos};
+
+/// What a direct limiter's block is filed under.
+const NO_KEY: Fingerprint =
+    Fingerprint { hash: 0x9e37_79b9_7f4a_7c15, rest: 0, width: Width::Narrow };
+
+#[derive(Clone, Copy)]
+pub(crate) struct Block {
+    pub(crate) until: Nanos,
+    /// Whether only running out caused it, so that a refund can lift it.
+    pub(crate) is_lockout: bool,
+}
+
+impl Group {
+    pub(super) fn block(&self, key: Option<Fingerprint>) -> Option<Block> {
+        let stored = self.blocks.get()?.get(key.unwrap_or(NO_KEY))?;
+        Some(Block { until: stored >> 1, is_lockout: stored & 1 != 0 })
+    }
+
+    /// Zero if the key is not blocked.
+    pub(super) fn blocked_until(&self, key: Option<Fingerprint>) -> Nanos {
+        self.block(key).map_or(0, |block| block.until)
+    }
+}
+
+impl Budgets {
+    /// Refuses the key for `time`, unless it is already blocked for longer. Tells if there was room
+    /// to track it.
+    pub(crate) fn block_for(&self, key: Option<Fingerprint>, time: Nanos) -> bool {
+        time == 0
+            || self
+                .add_block(key, Block { until: self.now() + time.min(HORIZON), is_lockout: false })
+    }
+
+    /// Blocks each key that runs out for `time`, in every tier. Zero turns that off.
+    pub(crate) fn set_lockout(&self, time: Nanos) {
+        let group = self.group();
+        let _changing = group.lock_changes();
+        group.lockout.store(time.min(HORIZON), Relaxed);
+        for params in group.tiers.iter().map(|tier| &tier.params).chain([&self.own]) {
+            params.set_flags(&params.lock(), Version::GENERAL, time > 0);
+        }
+    }
+
+    pub(super) fn add_block(&self, key: Option<Fingerprint>, new: Block) -> bool {
+        let now = self.now();
+        self.edit_block(key, true, |old| {
+            Some(old.filter(|old| old.until > now).map_or(new, |old| Block {
+                until: old.until.max(new.until),
+                is_lockout: old.is_lockout && new.is_lockout,
+            }))
+        })
+    }
+
+    /// For a reset: forgets the key's block, and its accounts under earlier quotas.
+    pub(crate) fn clear_past(&self, key: Option<Fingerprint>) {
+        self.group().set_aside.forget(key);
+        if self.group().block(key).is_some() {
+            self.edit_block(key, false, |_| None);
+        }
+    }
+
+    /// After an op that changed a budget: starts or lifts a lockout.
+    #[inline]
+    pub(super) fn apply_lockout(&self, key: Option<Fingerprint>, op: Op, outcome: &Outcome) {
+        let Some(group) = self.group.get() else { return };
+        let time = group.lockout.load(Relaxed);
+        if time == 0 || self.gives_permits {
+            return;
+        }
+        let has_run_out = outcome.verdict.remaining() == 0;
+        if op.spends_or_asks() && has_run_out {
+            self.add_block(key, Block { until: outcome.now + time, is_lockout: true });
+        } else if !op.spends_or_asks()
+            && !has_run_out
+            && group.block(key).is_some_and(|block| block.is_lockout)
+        {
+            self.edit_block(key, false, |block| block.filter(|block| !block.is_lockout));
+        }
+    }
+
+    /// Runs `op` on a value that has the mark. `run` applies an op at the later of now and a time.
+    pub(super) fn run_blocked(
+        &self,
+        key: Option<Fingerprint>,
+        op: Op,
+        run: impl Fn(Op, Nanos) -> Option<Outcome>,
+    ) -> Option<Outcome> {
+        let (until, now) = (self.group().blocked_until(key), self.now());
+        if until <= now {
+            let outcome = run(op, 0)?;
+            if outcome.changed() {
+                self.edit_block(key, false, |block| block.filter(|block| block.until > now));
+            }
+            return Some(outcome);
+        }
+        let Some((cost, max_wait)) = op.request() else { return run(op, 0) };
+        let left = until - now;
+        // Permits cannot be dated ahead, so their waiters try again when the block ends.
+        let waits = cost > 0 && max_wait >= left && !self.gives_permits;
+        let outcome =
+            if waits { run(op.delayed(until, left), until)? } else { run(Op::look(cost), 0)? };
+        let verdict = outcome.verdict;
+        let ahead = outcome.now.saturating_sub(now);
+        let (refusal, retry_after) = match verdict.refusal {
+            Some(Reason::CostTooLarge) => (verdict.refusal, None),
+            None if waits || cost == 0 => (None, Some(left)),
+            None => (Some(Reason::Blocked), Some(left)),
+            Some(_) => {
+                let wait = verdict.retry_after().unwrap_or(0).saturating_add(if waits {
+                    ahead
+                } else {
+                    0
+                });
+                (Some(Reason::Blocked), Some(wait.max(left)))
+            }
+        };
+        let reset_after =
+            verdict.reset_after().saturating_add(if waits { ahead } else { 0 }).max(left);
+        let figures = Figures { limit: verdict.limit(), remaining: 0, reset_after, retry_after };
+        Some(Outcome { verdict: Verdict::of(figures, refusal), now, ..outcome })
+    }
+
+    /// Changes the key's block and its mark together. With `adds`, a key that is not tracked starts
+    /// to be. Tells if the key is tracked.
+    fn edit_block(
+        &self,
+        key: Option<Fingerprint>,
+        adds: bool,
+        edit: impl Fn(Option<Block>) -> Option<Block>,
+    ) -> bool {
+        let group = self.group();
+        // The caller holds whichever lock keeps the value in its cell.
+        let write = |cell: Cell<'_>| {
+            let (block, blocks, filed) =
+                (edit(group.block(key)), group.blocks.force(), key.unwrap_or(NO_KEY));
+            if let Some(Block { until, is_lockout }) = block {
+                blocks.put(filed, until << 1 | u64::from(is_lockout));
+            }
+            let mark = if block.is_some() { BLOCKED } else { 0 };
+            while cell
+                .load()
+                .is_some_and(|value| cell.replace(value, value & !BLOCKED | mark).is_err())
+            {
+            }
+            if block.is_none() {
+                blocks.remove(filed);
+            }
+            true
+        };
+        let write_beside = |place: Place<'_>| {
+            let _unchanging = place.params.lock();
+            write(place.cell)
+        };
+        let Some((key, tier)) = key.zip(self.tier.as_deref()) else {
+            return write_beside(Place::beside(&self.own));
+        };
+        self.with_room(key, |is_last_try| {
+            let mut home = self.lock_home(key);
+            if let Some(place) = group.overrides.get().and_then(|overrides| overrides.get(key)) {
+                return Ok(write_beside(place));
+            }
+            match home.tier_of(key) {
+                Some(holder) => home.with_shard(holder, key, |shard| {
+                    shard.keys.cell(key).map(write).ok_or(Room::Moved)
+                }),
+                None if !adds => Ok(false),
+                None => home.with_shard(tier, key, |shard| {
+                    let state = self.first_state(tier, shard).ok_or(Room::Moved)?;
+                    match self.make_room(shard, key, self.now(), is_last_try) {
+                        Room::Made => {
+                            shard.keys.insert(key, group.attach((state, 0), shard.version))
+                        }
+                        Room::Full(_) => return Ok(false),
+                        retry => return Err(retry),
+                    }
+                    Ok(shard.keys.cell(key).is_some_and(write))
+                }),
+            }
+        })
+    }
+}

@@ -1,0 +1,288 @@
+//! The two ways to a budget. Direct and keyed limiters differ only in finding the word.
+//!
+//! The quick ways take no lock, and return `None` for anything unusual. `run` deals with everything.
+
+use std::sync::Arc;
+
+use super::group::{Group, Tier};
+use super::overrides::Place;
+use super::params::{BLOCKED, Version, VersionedParams};
+use super::word::{LoadedWord, Reading};
+use crate::algorithm::Outcome;
+use crate::algorithm::{
+    Algorithm, Bucket, InFlight, LogRule, Op, Pack, Params, Rule, Unlimited, Verdict,
+};
+use crate::clock::Clock;
+use crate::error::ConfigError;
+use crate::key::Fingerprint;
+use crate::sync::Lazy;
+use crate::table::Cell;
+use crate::time::Nanos;
+
+/// The budgets of one limiter, or of one tier of it.
+#[repr(C)]
+pub(crate) struct Budgets {
+    /// A direct limiter's rule and word. The tiers of a concurrency limit all count permits in one
+    /// table, and each has its own limit here.
+    pub(super) own: VersionedParams,
+    /// `None` if there are no keys.
+    pub(super) tier: Option<Arc<Tier>>,
+    pub(super) clock: Clock,
+    pub(super) group: Lazy<Arc<Group>>,
+    pub(super) gives_permits: bool,
+}
+
+impl Budgets {
+    /// `is_counted` keeps checks off the path that is too short to count them.
+    pub(crate) fn new(
+        setting: Algorithm,
+        clock: Clock,
+        is_keyed: bool,
+        is_counted: bool,
+    ) -> Result<Self, ConfigError> {
+        let (group, now) = (Lazy::<Arc<Group>>::default(), clock.fresh());
+        clock.used(now);
+        let flags = if is_counted { Version::OUT_OF_LINE } else { 0 };
+        let start = || start(setting, (0, flags), &clock, &group);
+        let tier = if is_keyed { Some(group.force().add_tier(start()?)) } else { None };
+        let own = start()?;
+        Ok(Self { gives_permits: own.is::<InFlight>(), own, tier, clock, group })
+    }
+
+    /// Budgets under another quota, for the same keys.
+    pub(crate) fn new_tier(&self, setting: Algorithm) -> Result<Self, ConfigError> {
+        let (shared, clock) = (self.group(), self.clock.clone());
+        let group = Lazy::with(Arc::clone(self.group.force()));
+        let _changing = shared.lock_changes();
+        let flags = self.params().version().kept_flags();
+        let start = || start(setting, (self.next_serial(), flags), &clock, &group);
+        let own = start()?;
+        let tier = match shared.unused_tier() {
+            _ if self.gives_permits => self.tier.clone(),
+            Some(tier) => {
+                self.change_tier(&tier, setting, false);
+                Some(tier)
+            }
+            None => Some(shared.add_tier(start()?)),
+        };
+        Ok(Self { own, tier, clock, group, gives_permits: self.gives_permits })
+    }
+
+    #[inline(always)]
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    pub(crate) fn now(&self) -> Nanos {
+        self.clock.fresh()
+    }
+
+    #[inline(always)]
+    pub(crate) fn gives_permits(&self) -> bool {
+        self.gives_permits
+    }
+
+    pub(crate) fn is_keyed(&self) -> bool {
+        self.tier.is_some()
+    }
+
+    pub(crate) fn setting(&self) -> Algorithm {
+        *self.params().lock()
+    }
+
+    /// The count and period of the key's quota.
+    pub(crate) fn rate(&self, key: Option<Fingerprint>) -> (u64, Nanos) {
+        let own = key.and_then(|key| self.group().overrides.get()?.find(key));
+        let (params, _) = own.map_or(self.params(), |place| place.params).read();
+        (params.count, params.period)
+    }
+
+    /// The fast path: a check on a bucket, timed by the TSC.
+    #[inline(always)]
+    pub(crate) fn check_inline(&self, key: Option<Fingerprint>, cost: u64) -> Option<Outcome> {
+        let loaded = self.load_bucket_unless(key, u8::MAX)?;
+        loaded.check(cost, Clock::tsc_now(loaded.params.tsc_scale), Reading::Tsc)
+    }
+
+    /// A tracked word of a bucket, for a check that is timed by any clock.
+    #[inline(always)]
+    pub(crate) fn load_bucket(&self, key: Option<Fingerprint>) -> Option<LoadedWord<'_, Bucket>> {
+        self.load_bucket_unless(key, !Version::OUT_OF_LINE)
+    }
+
+    #[inline(always)]
+    fn load_bucket_unless(
+        &self,
+        key: Option<Fingerprint>,
+        flags: u8,
+    ) -> Option<LoadedWord<'_, Bucket>> {
+        let params = if key.is_some() { &self.tier.as_deref()?.params } else { &self.own };
+        let version = Some(params.version()).filter(|version| !version.has(flags))?;
+        let cell = self.find(key)?;
+        let (value, rule) = (cell.load()?, params.hot_bucket(version));
+        params.is_current(version).then_some(LoadedWord { params, version, rule, cell, value })
+    }
+
+    /// Runs `op` on a tracked word, if the rule is an `R`. An op that gives back to a rate needs a
+    /// fresh reading, and so `run`.
+    #[inline(always)]
+    pub(crate) fn try_run<R: Rule>(&self, key: Option<Fingerprint>, op: Op) -> Option<Outcome> {
+        let params =
+            if key.is_some() && R::TIMED { &self.tier.as_deref()?.params } else { &self.own };
+        let version = params.quick_version().filter(|_| params.is::<R>())?;
+        let cell = self.find(key)?;
+        let value = cell.load().filter(|value| value & BLOCKED == 0)?;
+        let rule =
+            Some(params.packed()).filter(|_| params.is_current(version)).and_then(R::unpack)?;
+        let now = if R::TIMED { self.clock.now() } else { 0 };
+        LoadedWord { params, version, rule, cell, value }.run(op, now, Reading::Quick(&self.clock))
+    }
+
+    /// As `try_run`, for a check on a sliding log.
+    #[inline(always)]
+    pub(crate) fn try_log(&self, key: Option<Fingerprint>, cost: u64) -> Option<Outcome> {
+        let params = self.params();
+        let version = params.quick_version().filter(|_| params.is::<LogRule>())?;
+        let cell = self.find(key)?;
+        let value = cell.load().filter(|value| value & BLOCKED == 0)?;
+        let rule = Some(params.packed())
+            .filter(|_| params.is_current(version))
+            .and_then(LogRule::unpack)?;
+        let loaded = LoadedWord { params, version, rule, cell, value };
+        self.group().logs().run(loaded, Op::check(cost), &self.clock, None)
+    }
+
+    /// Starts to bring a key's word into the cache.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, key: Fingerprint) {
+        if let Some(tier) = &self.tier {
+            tier.table.prefetch(key);
+        }
+    }
+
+    #[inline(always)]
+    fn find(&self, key: Option<Fingerprint>) -> Option<Cell<'_>> {
+        match key {
+            Some(key) => self.tier.as_deref()?.table.find(key),
+            None => Some(Cell::plain(&self.own.word)),
+        }
+    }
+
+    /// The general path.
+    #[inline(never)]
+    pub(crate) fn run(&self, key: Option<Fingerprint>, op: Op) -> Outcome {
+        self.keep_time(self.params(), None);
+        match (op, self.group.get()) {
+            (Op::Reset { .. }, Some(_)) => self.clear_past(key),
+            (Op::Refund { cost, of }, Some(group)) => {
+                group.set_aside.refund(key, cost, of, || self.now())
+            }
+            _ => {}
+        }
+        let outcome = loop {
+            let outcome = match key.zip(self.tier.as_deref()) {
+                Some((key, tier)) => self.run_keyed(tier, key, op),
+                None => self.run_in(Place::beside(&self.own), self.own.read(), None, op),
+            };
+            if let Some(outcome) = outcome {
+                break outcome;
+            }
+        };
+        if outcome.changed() {
+            self.apply_lockout(key, op, &outcome);
+            self.renew(outcome.now);
+        }
+        outcome
+    }
+
+    /// `None`, here and below, if the key or the rule changed, and all must be read again.
+    fn run_keyed(&self, tier: &Tier, key: Fingerprint, op: Op) -> Option<Outcome> {
+        let params = self.params();
+        if let Some(outcome) = self.run_tracked(tier, params, key, op) {
+            return outcome;
+        }
+        let group = self.group();
+        if let Some(place) = group.overrides.get().and_then(|overrides| overrides.find(key)) {
+            self.keep_time(place.params, Some(key));
+            return self.run_in(place, place.params.read(), Some(key), op);
+        }
+        // An unlimited quota tracks nobody, so it takes no lock either.
+        if params.is::<Unlimited>() && group.lacks(key) {
+            return Some(Outcome::untouched(Verdict::UNLIMITED, self.clock.now()));
+        }
+        self.run_untracked(tier, key, op)
+    }
+
+    /// The outer `None` is for a key that is not found, or whose shard is yet to be converted.
+    pub(super) fn run_tracked(
+        &self,
+        tier: &Tier,
+        params: &VersionedParams,
+        key: Fingerprint,
+        op: Op,
+    ) -> Option<Option<Outcome>> {
+        let read @ (_, version) = params.read();
+        if version.has(Version::CONVERTING) && tier.table.stamp(key) != Some(version.tag()) {
+            return None;
+        }
+        Some(self.run_in(Place { params, cell: tier.table.search(key)? }, read, Some(key), op))
+    }
+
+    fn run_in(
+        &self,
+        Place { params, cell }: Place<'_>,
+        (read, version): (Params, Version),
+        key: Option<Fingerprint>,
+        op: Op,
+    ) -> Option<Outcome> {
+        let value = cell.load().filter(|_| params.is_current(version))?;
+        let run = |op, not_before: Nanos| match read.word_rule() {
+            Some(rule) => {
+                let now = self.clock.fresh().max(not_before);
+                LoadedWord { params, version, rule, cell, value }.run(op, now, Reading::Fresh)
+            }
+            None => {
+                let loaded = LoadedWord { params, version, rule: read.log_rule()?, cell, value };
+                self.group().logs().run(loaded, op, &self.clock, Some(not_before))
+            }
+        };
+        if value & BLOCKED == 0 { run(op, 0) } else { self.run_blocked(key, op, run) }
+    }
+
+    /// The parameters of this limiter's quota.
+    #[inline(always)]
+    pub(super) fn params(&self) -> &VersionedParams {
+        match &self.tier {
+            Some(tier) if !self.gives_permits => &tier.params,
+            _ => &self.own,
+        }
+    }
+
+    #[inline]
+    pub(super) fn group(&self) -> &Group {
+        self.group.force()
+    }
+
+    /// A count of permits reads the same under every limit, so those all have one serial.
+    pub(super) fn next_serial(&self) -> u64 {
+        if self.gives_permits { 0 } else { self.group().next_serial() }
+    }
+}
+
+/// Parameters that start now, with the word of a budget that nobody has used.
+pub(super) fn start(
+    setting: Algorithm,
+    serial_and_flags: (u64, u8),
+    clock: &Clock,
+    group: &Lazy<Arc<Group>>,
+) -> Result<VersionedParams, ConfigError> {
+    let now = clock.fresh();
+    let params = setting.params(now, clock.wall_offset())?;
+    let word = match params.word_rule() {
+        Some(rule) => rule.with_spent(setting.spent_at_start()?, now),
+        None => group.force().logs().add(Default::default()),
+    };
+    let versioned = VersionedParams::new(setting, &params, serial_and_flags, clock, now);
+    Cell::plain(&versioned.word).store(word ^ versioned.version().tag());
+    Ok(versioned)
+}

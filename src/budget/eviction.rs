@@ -1,0 +1,436 @@
+//! Making room for a new key: forgetting idle keys, growing, and choosing in a full table.
+
+use super::budgets::Budgets;
+use super::group::{Group, TierShard, WhenFull};
+use super::logs::Logs;
+use super::params::BLOCKED;
+use crate::algorithm::{Bucket, LogRule, Pack, Rule, Tokens, Word, tokens};
+use crate::key::{Fingerprint, Width};
+use crate::sync::{MODEL, Relaxed, lock};
+use crate::table::Occupant;
+use crate::time::{Nanos, SECOND};
+
+/// A full table evicts the lightest of this many nearby keys. It looks at twice as many if all are
+/// out of budget, and up to `MAX_CANDIDATES` if all are blocked or hold permits.
+const CANDIDATES: usize = 8;
+const MAX_CANDIDATES: usize = 64;
+/// How many other shards a newcomer tries if its own has no key to evict.
+const OTHER_SHARDS: usize = 4;
+/// How many keys stand for a shard when deciding whether to sweep it.
+pub(super) const SAMPLE: usize = 32;
+/// Under a generous quota a busy key is full nearly all the time. If a crowded shard forgot it at
+/// once, it would have to take the lock on each visit.
+const LINGER: Nanos = if MODEL { 0 } else { SECOND };
+
+/// What came of looking for room.
+pub(super) enum Room {
+    /// The key is counted, and its shard has a slot for it.
+    Made,
+    /// With the time at which a key nearby becomes idle.
+    Full(Option<Nanos>),
+    /// The shard has grown: let go of it, and look again.
+    Moved,
+    /// Let go of every shard, and evict a key from another.
+    Elsewhere,
+}
+
+/// How much would be lost by forgetting a key.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Weight {
+    Idle,
+    Light(Tokens),
+    OutOfBudget(Tokens),
+    BlockedUntil(Nanos),
+    HoldsPermits,
+}
+
+/// Decides which keys may be evicted. The caller holds the lock of their shard.
+trait EvictionPolicy {
+    fn weigh(&self, word: Word, now: Nanos) -> Weight;
+
+    fn idle_at(&self, word: Word) -> Nanos;
+
+    /// Runs `remove`, and frees what the word stands for, unless it has become heavier than `weight`.
+    fn evict(
+        &self,
+        _word: Word,
+        _weight: Weight,
+        _now: Nanos,
+        remove: impl FnOnce() -> bool,
+    ) -> bool {
+        remove()
+    }
+}
+
+impl<R: Rule> EvictionPolicy for R {
+    #[inline(always)]
+    fn weigh(&self, word: Word, now: Nanos) -> Weight {
+        if self.is_idle(word, now) {
+            Weight::Idle
+        } else if self.gives_permits() {
+            Weight::HoldsPermits
+        } else if self.remaining(word, now) == 0 {
+            Weight::OutOfBudget(self.spent(word, now))
+        } else {
+            Weight::Light(self.spent(word, now))
+        }
+    }
+
+    fn idle_at(&self, word: Word) -> Nanos {
+        Rule::idle_at(self, word)
+    }
+}
+
+struct LogPolicy<'a>(LogRule, &'a Logs);
+
+impl LogPolicy<'_> {
+    fn weigh_log(&self, log: &crate::algorithm::Log, now: Nanos) -> Weight {
+        match log.spent(self.0, now) {
+            0 => Weight::Idle,
+            spent if spent < self.0.limit => Weight::Light(tokens(spent)),
+            _ => Weight::OutOfBudget(log.full_at(self.0).into()),
+        }
+    }
+}
+
+impl EvictionPolicy for LogPolicy<'_> {
+    fn weigh(&self, index: Word, now: Nanos) -> Weight {
+        self.weigh_log(&self.1.lock(index), now)
+    }
+
+    fn idle_at(&self, index: Word) -> Nanos {
+        self.1.lock(index).full_at(self.0)
+    }
+
+    fn evict(
+        &self,
+        index: Word,
+        weight: Weight,
+        now: Nanos,
+        remove: impl FnOnce() -> bool,
+    ) -> bool {
+        let log = self.1.lock(index);
+        let is_removed = self.weigh_log(&log, now) <= weight && remove();
+        if is_removed {
+            self.1.remove_locked(index, log);
+        }
+        is_removed
+    }
+}
+
+/// Runs `$body` with the policy for a shard's rule. A bucket's gets a tight loop of its own.
+macro_rules! with_policy {
+    ($group:expr, $shard:expr, $policy:ident => $body:expr) => {{
+        let params = &$shard.params;
+        if let Some($policy) = <Bucket>::unpack(params.rule) {
+            $body
+        } else if let Some($policy) = params.word_rule() {
+            $body
+        } else {
+            let $policy = LogPolicy(params.log_rule().expect("it is no word"), $group.logs());
+            $body
+        }
+    }};
+}
+
+/// A key that might be evicted, as it was when it was weighed.
+#[derive(Clone, Copy)]
+struct Candidate {
+    occupant: Occupant,
+    value: u64,
+    weight: Weight,
+}
+
+impl Budgets {
+    pub(crate) fn len(&self) -> usize {
+        self.group().keys.load(Relaxed)
+    }
+
+    pub(crate) fn forced_evictions(&self) -> u64 {
+        self.group().forced_evictions.load(Relaxed)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.group.get().map_or(0, |group| group.bytes())
+    }
+
+    pub(crate) fn set_max_keys(&self, max_keys: usize) {
+        self.group().max_keys.store(max_keys, Relaxed);
+    }
+
+    pub(crate) fn set_max_log_bytes(&self, bytes: usize) {
+        self.group().logs().max_extra_bytes.store(bytes, Relaxed);
+    }
+
+    pub(crate) fn set_when_full(&self, policy: WhenFull) {
+        self.group().set_when_full(policy);
+    }
+
+    pub(crate) fn preallocate(&self, width: Width, keys: usize) {
+        self.tier.as_ref().inspect(|tier| tier.table.preallocate(width, keys));
+    }
+
+    /// Repeats `attempt` until it needs no more room. It is told when no other shard can give any.
+    pub(super) fn with_room<T>(
+        &self,
+        key: Fingerprint,
+        mut attempt: impl FnMut(bool) -> Result<T, Room>,
+    ) -> T {
+        let mut is_last_try = false;
+        loop {
+            match attempt(is_last_try) {
+                Ok(done) => return done,
+                Err(Room::Elsewhere) => is_last_try = !self.evict_elsewhere(key),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Makes room for a key that is absent.
+    #[inline(always)]
+    pub(super) fn make_room(
+        &self,
+        shard: &mut TierShard<'_>,
+        key: Fingerprint,
+        now: Nanos,
+        is_last_try: bool,
+    ) -> Room {
+        let group = self.group();
+        let max_keys = group.max_keys.load(Relaxed);
+        let add_one = |keys| (keys < max_keys).then_some(keys + 1);
+        if shard.keys.is_crowded() && self.relieve(shard, now) {
+            Room::Moved
+        } else if group.keys.fetch_update(Relaxed, Relaxed, add_one).is_ok() {
+            Room::Made
+        } else {
+            group.displace(shard, key, now, is_last_try)
+        }
+    }
+
+    /// Sweeps a shard that is crowded, and grows it if that frees too little. Tells if it grew.
+    #[cold]
+    pub(super) fn relieve(&self, shard: &mut TierShard<'_>, now: Nanos) -> bool {
+        if !shard.keys.is_crowded() {
+            return false;
+        }
+        let group = self.group();
+        if let Some(long_ago) =
+            now.checked_sub(LINGER).filter(|&then| group.count_idle(shard, then) > 0)
+        {
+            group.sweep(shard, long_ago);
+        }
+        // So that each sweep pays for many inserts.
+        let must_grow = shard.keys.len() * 8 > shard.keys.capacity() * 7;
+        if must_grow {
+            shard.keys.grow();
+        }
+        must_grow
+    }
+
+    /// Frees one key's count in some other shard, and tells if it could.
+    fn evict_elsewhere(&self, near: Fingerprint) -> bool {
+        let (group, now) = (self.group(), self.now());
+        let (mut tried, mut laps) = (0, 0);
+        while tried < OTHER_SHARDS && laps < 2 {
+            let mut cursor = lock(&group.eviction_cursor);
+            let Some((tier, at)) = cursor.get(group) else { break };
+            let shard = &mut group.lock_shard(tier, at.0, &self.clock);
+            laps += usize::from(cursor.advance(group, shard.keys.next()));
+            drop(cursor);
+            if group.holds_its_share(shard) {
+                tried += 1;
+                if group
+                    .evict_near(shard, Fingerprint { hash: near.hash, ..at.0 }, now, true)
+                    .is_ok()
+                {
+                    group.keys.fetch_sub(1, Relaxed);
+                    return true;
+                }
+            }
+        }
+        false
+    }
+}
+
+impl Group {
+    /// Takes another key's count, in a full table.
+    #[inline(never)]
+    fn displace(
+        &self,
+        shard: &mut TierShard<'_>,
+        key: Fingerprint,
+        now: Nanos,
+        is_last_try: bool,
+    ) -> Room {
+        let may_force = is_last_try || self.holds_its_share(shard);
+        if let Err(idle_at) = self.evict_near(shard, key, now, may_force) {
+            return if is_last_try { Room::Full(idle_at) } else { Room::Elsewhere };
+        }
+        // After `max_keys` was lowered, each newcomer brings the count down by one.
+        if self.keys.load(Relaxed) > self.max_keys.load(Relaxed)
+            && self.evict_near(shard, key, now, true).is_ok()
+        {
+            self.keys.fetch_sub(1, Relaxed);
+        }
+        Room::Made
+    }
+
+    /// Whether the shard is one of many keys' shards. A tier with few keys must not pay for a flood
+    /// in another.
+    #[inline]
+    fn holds_its_share(&self, shard: &TierShard<'_>) -> bool {
+        let directories = Width::ALL.len() * self.tiers.len();
+        shard.keys.len() > 0
+            && 2 * directories * shard.keys.estimated_total() >= self.keys.load(Relaxed)
+    }
+
+    /// Forgets the lightest key near `key`, and leaves its count to the caller. The error is the time
+    /// at which that key becomes idle.
+    fn evict_near(
+        &self,
+        shard: &mut TierShard<'_>,
+        key: Fingerprint,
+        now: Nanos,
+        may_force: bool,
+    ) -> Result<(), Option<Nanos>> {
+        let may_force = may_force && self.when_full() == WhenFull::EvictLightest;
+        with_policy!(self, shard, policy => loop {
+            let lightest = self.lightest_near(&policy, shard, key, now, may_force).ok_or(None)?;
+            match lightest.weight {
+                Weight::HoldsPermits => break Err(None),
+                Weight::Idle => {}
+                _ if may_force => {}
+                _ => break Err(Some(self.idle_at(&policy, shard, lightest))),
+            }
+            // If its owner got in first, weigh them all again.
+            if self.forget(&policy, shard, lightest, now) {
+                break Ok(());
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn lightest_near(
+        &self,
+        policy: &impl EvictionPolicy,
+        shard: &TierShard<'_>,
+        key: Fingerprint,
+        now: Nanos,
+        may_force: bool,
+    ) -> Option<Candidate> {
+        let mut lightest = None::<Candidate>;
+        for (seen, candidate) in (1..=MAX_CANDIDATES).zip(self.candidates(policy, shard, key, now))
+        {
+            let best = lightest.filter(|best| best.weight <= candidate.weight).unwrap_or(candidate);
+            lightest = Some(best);
+            let enough = match best.weight {
+                Weight::Idle => 1,
+                Weight::Light(_) if may_force => CANDIDATES,
+                Weight::OutOfBudget(_) if may_force => 2 * CANDIDATES,
+                _ => MAX_CANDIDATES,
+            };
+            if seen >= enough {
+                break;
+            }
+        }
+        lightest
+    }
+
+    /// How many of a sample of the shard's keys are idle at `now`.
+    pub(super) fn count_idle(&self, shard: &TierShard<'_>, now: Nanos) -> usize {
+        // Any part of a shard is as good as another, but it must not be the same part each time.
+        let start = shard.keys.key_with_hash(now.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        with_policy!(self, shard, policy => {
+            let sample = self.candidates(&policy, shard, start, now).take(SAMPLE);
+            sample.filter(|candidate| candidate.weight == Weight::Idle).count()
+        })
+    }
+
+    /// Forgets the shard's keys that are idle at `now`.
+    pub(super) fn sweep(&self, shard: &mut TierShard<'_>, now: Nanos) {
+        let (before, start) = (shard.keys.len(), shard.keys.key_with_hash(0));
+        with_policy!(self, shard, policy => {
+            for candidate in self.candidates(&policy, shard, start, now) {
+                if candidate.weight == Weight::Idle {
+                    self.forget(&policy, shard, candidate, now);
+                }
+            }
+        });
+        self.keys.fetch_sub(before - shard.keys.len(), Relaxed);
+    }
+
+    #[inline(always)]
+    fn candidates<'a, 'b, P: EvictionPolicy>(
+        &'a self,
+        policy: &'a P,
+        shard: &TierShard<'b>,
+        near: Fingerprint,
+        now: Nanos,
+    ) -> impl Iterator<Item = Candidate> + use<'a, 'b, P> {
+        let (version, has_set_aside) = (shard.version, !self.set_aside.is_empty());
+        shard.keys.near(near).filter_map(
+            #[inline(always)]
+            move |(occupant, cell)| {
+                let value = cell.load()?;
+                let mut weight = policy.weigh(version.word(value), now);
+                if value & BLOCKED != 0 || (has_set_aside && weight == Weight::Idle) {
+                    weight = weight.max(self.weigh_past(occupant.key, now));
+                }
+                Some(Candidate { occupant, value, weight })
+            },
+        )
+    }
+
+    /// What would be lost with a key apart from its word.
+    #[cold]
+    fn weigh_past(&self, key: Fingerprint, now: Nanos) -> Weight {
+        match self.blocked_until(Some(key)) {
+            until if until > now => Weight::BlockedUntil(until),
+            _ if self.set_aside.idle_at(key) > now => Weight::Light(0),
+            _ => Weight::Idle,
+        }
+    }
+
+    fn idle_at(
+        &self,
+        policy: &impl EvictionPolicy,
+        shard: &TierShard<'_>,
+        candidate: Candidate,
+    ) -> Nanos {
+        let key = candidate.occupant.key;
+        let past = self.blocked_until(Some(key)).max(self.set_aside.idle_at(key));
+        policy.idle_at(shard.version.word(candidate.value)).max(past)
+    }
+
+    /// Tells if the key was still as it was weighed, and so is gone.
+    #[inline(always)]
+    fn forget(
+        &self,
+        policy: &impl EvictionPolicy,
+        shard: &mut TierShard<'_>,
+        candidate: Candidate,
+        now: Nanos,
+    ) -> bool {
+        let Candidate { occupant, value, weight } = candidate;
+        let word = shard.version.word(value);
+        let idle_at = (weight == Weight::Idle).then(|| policy.idle_at(word).min(now));
+        if !policy.evict(word, weight, now, || shard.keys.remove_if(occupant, value)) {
+            return false;
+        }
+        match idle_at {
+            Some(idle_at) => shard.keys.note_forgotten(idle_at),
+            None => _ = self.forced_evictions.fetch_add(1, Relaxed),
+        }
+        self.forget_past(occupant.key, value & BLOCKED);
+        true
+    }
+
+    /// Forgets what is known of a key apart from its word.
+    #[inline]
+    pub(super) fn forget_past(&self, key: Fingerprint, mark: u64) {
+        self.set_aside.forget(Some(key));
+        if mark != 0 {
+            self.blocks.force().remove(key);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The one CAS loop.
+//!
+//! A word is loaded first, and the clock is read after it. In the other order, a thread that was
+//! descheduled between the two would refuse on an old time.
+
+use super::params::{BLOCKED, Version, VersionedParams};
+use crate::algorithm::{Bucket, Op, Outcome, Rule};
+use crate::clock::Clock;
+use crate::raw::cold;
+use crate::table::Cell;
+use crate::time::Nanos;
+
+/// A word, and the rule that was in force when it was loaded.
+#[derive(Clone, Copy)]
+pub(crate) struct LoadedWord<'a, R> {
+    pub(super) params: &'a VersionedParams,
+    pub(super) version: Version,
+    pub(super) rule: R,
+    pub(super) cell: Cell<'a>,
+    /// As the cell holds it.
+    pub(super) value: u64,
+}
+
+/// How the time was read, which decides whether a refusal can stand on it.
+#[derive(Clone, Copy)]
+pub(crate) enum Reading<'a> {
+    /// From the TSC, after the word but with no fence.
+    Tsc,
+    /// From this clock, after the word but unfenced or cached.
+    Quick(&'a Clock),
+    /// Certainly after the word. Only the general path has one, and it has seen to blocks and upkeep.
+    Fresh,
+    /// Before the word.
+    Stale,
+}
+
+impl<R: Rule> LoadedWord<'_, R> {
+    /// `None` if nothing was done, and the general path must decide: the key or the rule has
+    /// changed, or `now` is not good enough. It makes no call, so that it inlines small.
+    #[inline(always)]
+    pub(crate) fn run(self, op: Op, now: Nanos, reading: Reading<'_>) -> Option<Outcome> {
+        let Self { params, version, rule, cell, value } = self;
+        let is_general = matches!(reading, Reading::Fresh);
+        // The general path keeps the mark of a block, which anywhere else makes a word look vast.
+        let tag = version.tag() ^ if is_general { value & BLOCKED } else { 0 };
+        let mut step = op.apply(&rule, version.tag(), value ^ tag, now);
+        if step.refusal.is_some() {
+            if !self.refusal_stands(value ^ tag, step.receipt.cost, now, reading) {
+                return None;
+            }
+        } else if R::TIMED && !is_general && now > params.renew_at() {
+            cold();
+            return None;
+        }
+        if !step.receipt.changed() {
+            return Some(Outcome::of(step, rule.pack(), now));
+        }
+        while let Err(newer) = cell.replace(step.receipt.before ^ tag, step.receipt.after ^ tag) {
+            cold();
+            // An old reading can only make a check admit less, so that one tries again at once,
+            // while it has the cache line. A refund would credit the wrong window.
+            let may_retry = !R::TIMED || matches!(op, Op::Take { max_wait: 0, .. });
+            let word = newer.filter(|_| may_retry && params.is_current(version))? ^ tag;
+            step =
+                op.apply(&rule, version.tag(), Some(word).filter(|word| word & BLOCKED == 0)?, now);
+            if step.refusal.is_some() || !step.receipt.changed() {
+                return None;
+            }
+        }
+        Some(Outcome::of(step, rule.pack(), now))
+    }
+
+    #[inline(always)]
+    fn refusal_stands(self, word: u64, cost: u64, now: Nanos, reading: Reading<'_>) -> bool {
+        let is_overdrawn = self.rule.is_overdrawn(word, now);
+        let is_doubtful = match reading {
+            // The windows may have drifted from the wall clock's.
+            Reading::Tsc | Reading::Quick(_)
+                if self.version.follows_wall() && now > self.params.renew_at() =>
+            {
+                true
+            }
+            Reading::Tsc | Reading::Quick(_) if word & BLOCKED != 0 => true,
+            Reading::Tsc => is_overdrawn,
+            Reading::Quick(clock) => {
+                R::TIMED
+                    && clock.needs_fresh_reading(
+                        is_overdrawn,
+                        #[inline(always)]
+                        |lag| self.rule.take(word, now + lag, cost).is_some(),
+                    )
+            }
+            Reading::Fresh => false,
+            Reading::Stale => true,
+        };
+        // A stranger's word reads as a vast debt, and no CAS follows a refusal to find that out.
+        !is_doubtful && (!is_overdrawn || self.cell.load() == Some(self.value))
+    }
+}
+
+impl LoadedWord<'_, Bucket> {
+    /// Decides a check on a word from `Budgets::load_bucket`.
+    #[inline(always)]
+    pub(crate) fn check(self, cost: u64, now: Nanos, reading: Reading<'_>) -> Option<Outcome> {
+        // A cost of zero would pass without a look at the mark of a block.
+        if cost == 0 || !self.rule.is_plain(now, cost) {
+            cold();
+            return None;
+        }
+        self.run(Op::check(cost), now, reading)
+    }
+
+    /// Whether `cost` fits at `now` for certain.
+    #[inline(always)]
+    pub(crate) fn fits(self, cost: u64, now: Nanos) -> bool {
+        self.rule.take(self.value ^ self.version.tag(), now, cost).is_some()
+    }
+}

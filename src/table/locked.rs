@@ -1,0 +1,274 @@
+//! What takes a shard's lock: adding and removing keys, splitting and merging.
+
+use super::cell::Cell;
+use super::directory::Directory;
+use super::shard::{LARGE_WORDS, Shard, Slot, State, capacity};
+use crate::key::{Fingerprint, Width};
+use crate::sync::{MutexGuard, Relaxed, Release, lock, try_lock};
+use crate::time::Nanos;
+
+pub(crate) struct LockedShard<'a> {
+    directory: &'a Directory,
+    shard: &'a Shard,
+    state: MutexGuard<'a, State>,
+    width: Width,
+}
+
+/// A key in a locked shard.
+#[derive(Clone, Copy)]
+pub(crate) struct Occupant {
+    pub(crate) key: Fingerprint,
+    slot: Slot,
+}
+
+/// A place in a walk over a table's shards. The walk counts hashes with their bits reversed, so
+/// it misses no key when shards split or merge.
+#[derive(Clone, Copy)]
+pub(crate) struct Cursor(pub(crate) Fingerprint);
+
+impl Cursor {
+    pub(crate) const FIRST: Self = Self::start(Width::ALL[0]);
+
+    pub(super) const fn start(width: Width) -> Self {
+        Self(Fingerprint { hash: 0, rest: 0, width })
+    }
+
+    /// The first shard of the next width.
+    pub(crate) fn next_width(self) -> Option<Self> {
+        Width::ALL.get(self.0.width as usize + 1).copied().map(Self::start)
+    }
+}
+
+/// Runs `$body` with `$width` as a constant, so that a loop over a whole shard is tight.
+macro_rules! with_constant {
+    ($width:ident = $value:expr => $body:expr) => {
+        match $value {
+            Width::Narrow => {
+                let $width = Width::Narrow;
+                $body
+            }
+            Width::Digest => {
+                let $width = Width::Digest;
+                $body
+            }
+            Width::Wide => {
+                let $width = Width::Wide;
+                $body
+            }
+        }
+    };
+}
+
+impl<'a> LockedShard<'a> {
+    #[inline(always)]
+    pub(super) fn new(
+        directory: &'a Directory,
+        shard: &'a Shard,
+        state: MutexGuard<'a, State>,
+        width: Width,
+    ) -> Self {
+        Self { directory, shard, state, width }
+    }
+
+    #[inline(always)]
+    pub(crate) fn cell(&self, key: Fingerprint) -> Option<Cell<'a>> {
+        self.shard.search(key)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.state.len as usize
+    }
+
+    /// About how many keys of this width the whole table has.
+    #[inline]
+    pub(crate) fn estimated_total(&self) -> usize {
+        self.len() << self.state.depth
+    }
+
+    /// Names a place in this shard, for `near`.
+    pub(crate) fn key_with_hash(&self, hash: u64) -> Fingerprint {
+        Fingerprint { hash, rest: 0, width: self.width }
+    }
+
+    /// Whether the shard must `grow`, or lose a key, before it takes another.
+    #[inline]
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.len() >= self.capacity()
+    }
+
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        with_constant!(width = self.width => capacity(self.shard.words.len(), width))
+    }
+
+    /// Adds a key that is absent to a shard that is not crowded.
+    #[inline(always)]
+    pub(crate) fn insert(&mut self, key: Fingerprint, value: u64) {
+        self.shard.place(key, value);
+        self.state.len += 1;
+    }
+
+    /// Takes the key out, and returns its value with every charge that got in first.
+    pub(crate) fn remove(&mut self, key: Fingerprint) -> Option<u64> {
+        self.cell(key)?;
+        Some(self.take(Occupant { key, slot: self.shard.slot_of(key)? }))
+    }
+
+    /// Takes the key out if its value is still `seen`.
+    #[inline(always)]
+    pub(crate) fn remove_if(&mut self, occupant: Occupant, seen: u64) -> bool {
+        let is_taken = self.cell_of(occupant).take_if(seen);
+        if is_taken {
+            self.free(occupant);
+        }
+        is_taken
+    }
+
+    /// Each key with its cell, nearest to `key` first. The one in hand may be removed.
+    #[inline(always)]
+    pub(crate) fn near(
+        &self,
+        key: Fingerprint,
+    ) -> impl Iterator<Item = (Occupant, Cell<'a>)> + use<'a> {
+        let shard = self.shard;
+        shard.slots_from(key).map(
+            #[inline(always)]
+            move |slot| {
+                let key = shard.key_at(slot, key.width);
+                (Occupant { key, slot }, shard.cell(slot, key))
+            },
+        )
+    }
+
+    /// As `near`, from the first slot.
+    pub(crate) fn occupants(&self) -> impl Iterator<Item = (Occupant, Cell<'a>)> + use<'a> {
+        self.near(self.key_with_hash(0))
+    }
+
+    #[inline(always)]
+    pub(crate) fn stamp(&self) -> u64 {
+        // Relaxed: it is written only under the lock.
+        self.shard.header.stamp.load(Relaxed)
+    }
+
+    pub(crate) fn set_stamp(&mut self, stamp: u64) {
+        // Release: publishes the values that it is for. Pairs with the Acquire in `Table::stamp`.
+        self.shard.header.stamp.store(stamp, Release);
+    }
+
+    /// If a key was ever forgotten here for being idle, it had refilled by this time.
+    #[inline]
+    pub(crate) fn forgotten_at(&self) -> Nanos {
+        self.state.forgotten_at
+    }
+
+    pub(crate) fn note_forgotten(&mut self, refilled_at: Nanos) {
+        self.state.forgotten_at = self.state.forgotten_at.max(refilled_at);
+    }
+
+    /// The shard after this one in a walk.
+    pub(crate) fn next(&self) -> Option<Cursor> {
+        self.next_of_its_width().or_else(|| Cursor::start(self.width).next_width())
+    }
+
+    pub(super) fn next_of_its_width(&self) -> Option<Cursor> {
+        let last = u64::from(self.state.pattern).reverse_bits() | (u64::MAX >> self.state.depth);
+        let hash = last.checked_add(1)?.reverse_bits();
+        Some(Cursor(Fingerprint { hash, rest: 0, width: self.width }))
+    }
+
+    pub(super) fn is_large_at(&self, depth: u8) -> bool {
+        self.shard.words.len() == LARGE_WORDS && self.state.depth >= depth
+    }
+
+    /// Moves the small shard's keys into a large one, or half of a large one's into another. The
+    /// key that this was locked for may then belong elsewhere.
+    #[cold]
+    pub(crate) fn grow(&mut self) {
+        let (directory, is_small) = (self.directory, !self.is_large_at(0));
+        let (shard, id) = directory.new_shard();
+        let mut new = Self::new(directory, shard, lock(&shard.header.state), self.width);
+        // A key moves if its hash has this bit. With no bit, all do.
+        let bit = if is_small { 0 } else { 1 << self.state.depth };
+        self.state.depth += u8::from(!is_small);
+        *new.state =
+            State { pattern: self.state.pattern | bit, id: id as u32, len: 0, ..*self.state };
+        new.set_stamp(self.stamp());
+        self.state.is_retired = is_small;
+        directory.moving(|| {
+            self.move_into(&mut new, bit.into());
+            directory.point(new.state.id, new.state.pattern, new.state.depth);
+        });
+    }
+
+    /// Merges with the shard that it once split from, again and again, while the two have few keys
+    /// between them. Waits for no lock, and tells if it merged.
+    pub(crate) fn shrink(&mut self) -> bool {
+        let (directory, depth) = (self.directory, self.state.depth);
+        while self.state.depth > directory.min_depth()
+            && self.len() <= self.capacity() / 2
+            && let bit = 1 << (self.state.depth - 1)
+            && let Some(shard) = directory.shard((self.state.pattern ^ bit).into())
+            && let Some(state) = try_lock(&shard.header.state)
+            && let mut other = Self::new(directory, shard, state, self.width)
+            && other.state.holds((self.state.pattern ^ bit).into())
+            && (other.state.depth, other.stamp()) == (self.state.depth, self.stamp())
+            && self.len() + other.len() <= self.capacity() / 2
+        {
+            self.state.pattern &= !bit;
+            self.state.depth -= 1;
+            self.note_forgotten(other.forgotten_at());
+            other.state.is_retired = true;
+            directory.moving(|| {
+                other.move_into(self, 0);
+                directory.point(self.state.id, self.state.pattern, self.state.depth);
+            });
+            directory.retire(shard, other.state.id);
+        }
+        self.state.depth < depth
+    }
+
+    /// Moves the keys whose hashes have all of `bits`, and brings those that stay closer to home.
+    fn move_into(&mut self, other: &mut LockedShard<'_>, bits: u64) {
+        with_constant!(width = self.width => {
+            // Sorted out first with no branch, since a hash's bits cannot be predicted.
+            let first = self.shard.slots_from(Cursor::start(width).0).next();
+            let Some(first) = first else { return };
+            let mut lists = [[first; LARGE_WORDS / 2]; 2];
+            let (mut leaving, mut strays) = (0, 0);
+            for slot in self.shard.slots_from(Cursor::start(width).0) {
+                let key = self.shard.key_at(slot, width);
+                (lists[0][leaving], lists[1][strays]) = (slot, slot);
+                leaving += usize::from(key.hash & bits == bits);
+                strays += usize::from((key.hash & bits != bits) & !self.shard.is_home(slot, key));
+            }
+            for &slot in &lists[0][..leaving] {
+                let key = self.shard.key_at(slot, width);
+                other.insert(key, self.take(Occupant { key, slot }));
+            }
+            for &slot in &lists[1][..strays] {
+                let key = self.shard.key_at(slot, width);
+                let value = self.take(Occupant { key, slot });
+                self.insert(key, value);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn cell_of(&self, occupant: Occupant) -> Cell<'a> {
+        self.shard.cell(occupant.slot, occupant.key)
+    }
+
+    #[inline(always)]
+    fn take(&mut self, occupant: Occupant) -> u64 {
+        let value = self.cell_of(occupant).take();
+        self.free(occupant);
+        value
+    }
+
+    #[inline(always)]
+    fn free(&mut self, Occupant { key, slot }: Occupant) {
+        self.shard.free(slot, key);
+        self.state.len -= 1;
+    }
+}
