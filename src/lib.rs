@@ -25,6 +25,8 @@
 //! each add the module of that name; `serde` serializes a [`Quota`]; `metrics` counts decisions.
 #![warn(missing_docs, missing_debug_implementations)]
 
+#[cfg(feature = "actix")]
+pub mod actix;
 mod algorithm;
 mod breaker;
 mod budget;
@@ -36,8 +38,8 @@ mod quota;
 mod raw;
 #[cfg(feature = "redis")]
 pub mod redis;
-#[cfg(any(feature = "tower", feature = "rules"))]
-mod request;
+#[cfg(feature = "__request")]
+pub mod request;
 #[cfg(feature = "rules")]
 pub mod rules;
 #[cfg(feature = "serde")]

@@ -25,6 +25,8 @@ pub enum Reason {
     NeedsPermit,
     /// Redis did not answer, and the shared limit is set to refuse then.
     Unavailable,
+    /// The request lacks the limit's key, and the rules file says to refuse it then.
+    MissingKey,
     /// The key is blocked for a time, by `block_for` or a lockout.
     Blocked,
 }
@@ -35,6 +37,7 @@ impl fmt::Display for Reason {
             Self::RateExceeded => "rate limit exceeded",
             Self::CostTooLarge => "the cost is more than the limit can ever admit",
             Self::Blocked => "blocked for now",
+            Self::MissingKey => "the request lacks the limit's key",
             Self::QueueFull => "the queue is full",
             Self::Unavailable => "the shared limit's store is unavailable",
             Self::TableFull => {

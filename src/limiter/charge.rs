@@ -34,7 +34,7 @@ impl Charge {
     }
 
     /// Gives back what time has not, and never to a later window than it was spent in.
-    #[cfg(any(feature = "tower", feature = "redis"))]
+    #[cfg(any(feature = "__request", feature = "redis"))]
     pub(crate) fn refund(&self) {
         self.settle(0);
     }

@@ -1,63 +1,44 @@
 //! Who the client is: the peer, or whom the trusted proxies in front of it say that they heard from.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use http::HeaderName;
-use ipnet::{IpNet, Ipv6Net};
+use http::header::FORWARDED;
+use ipnet::Ipv6Net;
 
-use super::{Request, quoted};
+use super::network::{Address, Networks, Prefixes, parse_network};
+use super::quoted;
 use crate::ConfigError;
-
-static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-static FORWARDED: HeaderName = http::header::FORWARDED;
-/// `::ffff:0:0/96` holds the IPv4 addresses.
-const MAPPED_PREFIX: u8 = 96;
-
-/// An address of either family, with IPv4 mapped into IPv6. So both forms of one are equal, and it
-/// travels in registers, as an `IpAddr` does not.
-#[derive(Clone, Copy, Hash, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Address(u128);
-
-impl Address {
-    #[inline(always)]
-    pub(crate) fn of(address: IpAddr) -> Self {
-        Self(match address {
-            IpAddr::V4(v4) => (0xffff << 32) | u128::from(v4.to_bits()),
-            IpAddr::V6(v6) => v6.to_bits(),
-        })
-    }
-
-    #[inline(always)]
-    pub(crate) fn ip(self) -> IpAddr {
-        if self.is_ipv4() {
-            Ipv4Addr::from_bits(self.0 as u32).into()
-        } else {
-            Ipv6Addr::from_bits(self.0).into()
-        }
-    }
-
-    #[inline(always)]
-    fn is_ipv4(self) -> bool {
-        self.0 >> 32 == 0xffff
-    }
-}
 
 /// How a request's client address is found. By default it is the peer's, with IPv6 grouped by /64.
 ///
 /// A forwarding header counts only if the peer is a trusted proxy. It is read from the right, past
 /// every trusted proxy, and an entry that is no address ends the search at the proxy that wrote it.
+///
+/// ```
+/// use std::net::IpAddr;
+/// use tickgate::request::Addressing;
+///
+/// let addressing = Addressing::default().trust(["10.0.0.0/8"])?.header("CF-Connecting-IP")?;
+/// let from_a_log: IpAddr = "2001:db8::7".parse()?;
+/// assert_eq!(addressing.key(from_a_log).to_string(), "2001:db8::");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Addressing {
-    /// Sorted, and none overlaps another.
-    trusted: Vec<Ipv6Net>,
-    reads_forwarded: bool,
-    ipv6_prefix: u8,
+    trusted: Networks,
+    header: HeaderName,
+    pub(crate) prefixes: Prefixes,
 }
 
 impl Default for Addressing {
     fn default() -> Self {
-        Self { trusted: Vec::new(), reads_forwarded: false, ipv6_prefix: 64 }
+        Self {
+            trusted: Networks::default(),
+            header: HeaderName::from_static("x-forwarded-for"),
+            prefixes: Prefixes { ipv4: 32, ipv6: 64 },
+        }
     }
 }
 
@@ -67,7 +48,6 @@ impl Addressing {
     /// # Errors
     ///
     /// If one is neither.
-    #[cfg(feature = "tower")]
     pub fn trust(
         self,
         proxies: impl IntoIterator<Item = impl AsRef<str>>,
@@ -76,18 +56,23 @@ impl Addressing {
         Ok(self.trust_networks(networks.collect::<Result<_, _>>()?))
     }
 
-    pub(crate) fn trust_networks(mut self, networks: Vec<Ipv6Net>) -> Self {
-        self.trusted.extend(networks);
-        self.trusted = Ipv6Net::aggregate(&self.trusted);
-        self.trusted.sort();
-        self
+    pub(crate) fn trust_networks(self, networks: Vec<Ipv6Net>) -> Self {
+        Self { trusted: self.trusted.with(networks), ..self }
     }
 
-    /// Reads `Forwarded` (RFC 7239) instead of `X-Forwarded-For`. The other is always ignored, since
-    /// a proxy that writes one passes the other on as the client sent it.
-    pub fn use_forwarded(mut self) -> Self {
-        self.reads_forwarded = true;
-        self
+    /// Reads this header, such as `CF-Connecting-IP`, instead of `X-Forwarded-For`. Only one header
+    /// is ever read, since a proxy passes on the others as the client sent them.
+    ///
+    /// # Errors
+    ///
+    /// If `name` cannot be the name of a header.
+    pub fn header(self, name: &str) -> Result<Self, ConfigError> {
+        Ok(Self { header: parse_header_name(name)?, ..self })
+    }
+
+    /// Reads `Forwarded` (RFC 7239) instead of `X-Forwarded-For`.
+    pub fn use_forwarded(self) -> Self {
+        Self { header: FORWARDED, ..self }
     }
 
     /// Counts the IPv6 addresses that share their first `bits` as one client.
@@ -101,50 +86,34 @@ impl Addressing {
                 "expected an IPv6 prefix of 1 to 128 bits, found {bits}; for example 64"
             )));
         }
-        self.ipv6_prefix = bits;
+        self.prefixes.ipv6 = bits;
         Ok(self)
     }
 
-    /// `None` if the server gave no peer.
-    #[inline(always)]
-    pub(super) fn client(&self, request: &impl Request) -> Option<Address> {
-        let peer = request.peer()?;
-        Some(self.group(if self.trusted.is_empty() { peer } else { self.behind(peer, request) }))
+    /// The key under which a limit by address counts this client. Use it to reset or override a
+    /// client whose address comes from a log.
+    pub fn key(&self, client: impl Into<IpAddr>) -> IpAddr {
+        self.prefixes.group(Address::of(client.into()).without_nat64()).ip()
     }
 
-    /// The key of the one client that `network` is, or lies within.
-    #[cfg(feature = "rules")]
-    pub(crate) fn only_client(&self, network: Ipv6Net) -> Option<Address> {
-        let [first, last] =
-            [network.network(), network.broadcast()].map(|end| self.group(Address(end.to_bits())));
-        (first == last).then_some(first)
+    #[inline]
+    pub(super) fn trusts_proxies(&self) -> bool {
+        !self.trusted.is_empty()
     }
 
-    #[inline(always)]
-    fn group(&self, address: Address) -> Address {
-        if address.is_ipv4() {
-            address
-        } else {
-            Address(address.0 & (u128::MAX << (128 - self.ipv6_prefix)))
-        }
-    }
-
-    fn trusts(&self, address: Address) -> bool {
-        let after = self.trusted.partition_point(|network| network.addr().to_bits() <= address.0);
-        self.trusted[..after]
-            .last()
-            .is_some_and(|network| address.0 <= network.broadcast().to_bits())
-    }
-
+    /// The client behind `peer`. `lines` gives the values of a header.
     #[inline(never)]
-    fn behind(&self, peer: Address, request: &impl Request) -> Address {
-        let header = if self.reads_forwarded { &FORWARDED } else { &X_FORWARDED_FOR };
-        let mut entries = request.lines(header).rev().flat_map(|line| from_the_right(line, b','));
+    pub(super) fn behind<'a, Lines: DoubleEndedIterator<Item = &'a [u8]>>(
+        &'a self,
+        peer: Address,
+        lines: impl FnOnce(&'a HeaderName) -> Lines,
+    ) -> Address {
+        let has_parameters = self.header == FORWARDED;
+        let mut entries = lines(&self.header).rev().flat_map(|line| from_the_right(line, b','));
         let mut client = peer;
-        while self.trusts(client)
+        while self.trusted.contains(client)
             && let Some(entry) = entries.next()
-            && let Some(node) =
-                if self.reads_forwarded { for_parameter(entry) } else { Some(entry) }
+            && let Some(node) = if has_parameters { for_parameter(entry) } else { Some(entry) }
             && let Some(address) = parse_node(node)
         {
             client = Address::of(address);
@@ -153,19 +122,13 @@ impl Addressing {
     }
 }
 
-/// Reads `10.0.0.0/8`, or one address. IPv4 is mapped, as in an [`Address`].
-pub(crate) fn parse_network(text: &str) -> Result<Ipv6Net, ConfigError> {
-    let text = text.trim();
-    match text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
-        Ok(IpNet::V6(network)) => Ok(network),
-        Ok(IpNet::V4(v4)) => {
-            Ok(Ipv6Net::new_assert(v4.addr().to_ipv6_mapped(), MAPPED_PREFIX + v4.prefix_len()))
-        }
-        Err(_) => Err(ConfigError::new(format!(
-            "expected an address or a network, found `{}`; for example `10.0.0.0/8`",
-            quoted(text)
-        ))),
-    }
+pub(crate) fn parse_header_name(name: &str) -> Result<HeaderName, ConfigError> {
+    HeaderName::try_from(name.trim()).map_err(|_| {
+        ConfigError::new(format!(
+            "expected the name of a header, found `{}`; for example `x-user-id`",
+            quoted(name)
+        ))
+    })
 }
 
 /// The trimmed items of a list that are not empty, last first.

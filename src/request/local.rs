@@ -1,82 +1,66 @@
-//! One local limit of a gate: which budget of which limiter a request is charged to.
+//! A limit that is kept in this process: which budget of which limiter a key is charged to.
 
+use std::any::Any;
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::key::{Client, Found};
-use super::{Address, KeySource, NoAddress, Request};
-use crate::algorithm::Kind;
-use crate::key::Fingerprint;
-use crate::key::Seeds;
-use crate::limiter::Ask;
-use crate::limiter::BudgetRef;
-use crate::limiter::LimiterInner;
-use crate::time::Nanos;
-use crate::{AsKey, Key};
+use super::key::RequestKey;
+use super::network::Address;
+use crate::key::{Fingerprint, Seeds};
+use crate::limiter::{BudgetRef, LimiterInner};
+use crate::{AsKey, Key, KeyedLimiter};
 
 #[derive(Clone)]
 pub(crate) struct Local {
     pub(crate) inner: Arc<LimiterInner>,
     pub(crate) tiers: Option<Arc<dyn Tiers>>,
-    /// The user's way to the key. `key` applies if there is none, or it finds none.
-    pub(crate) custom: Option<Arc<FindKey>>,
-    pub(crate) key: KeySource,
-    pub(crate) max_wait: Nanos,
-    pub(crate) ignores_cost: bool,
+    /// The user's way to a key of their own type.
+    pub(crate) find_key: Option<Arc<FindKey>>,
 }
 
-type FindKey = dyn Fn(&http::request::Parts, &Seeds) -> Option<Fingerprint> + Send + Sync;
+type FindKey = dyn Fn(&dyn Any, &Seeds) -> Option<Fingerprint> + Send + Sync;
 
 /// A limiter's tiers, whatever its type of key.
 pub(crate) trait Tiers: Send + Sync {
     fn find(&self, name: &str) -> Option<&Arc<LimiterInner>>;
 }
 
-/// A queue is there to be waited in, and its depth bounds the wait.
-pub(crate) fn default_max_wait(algorithm: crate::Algorithm) -> Nanos {
-    if matches!(algorithm.kind, Kind::LeakyBucket { .. }) { Nanos::MAX } else { 0 }
+impl<K> Tiers for KeyedLimiter<K> {
+    fn find(&self, name: &str) -> Option<&Arc<LimiterInner>> {
+        self.tier(name).map(|tier| &tier.inner)
+    }
 }
 
 impl Local {
-    pub(crate) fn new(inner: Arc<LimiterInner>, key: KeySource) -> Self {
-        let max_wait = default_max_wait(inner.algorithm());
-        Self { inner, tiers: None, custom: None, key, max_wait, ignores_cost: false }
-    }
-
-    #[inline(always)]
-    pub(super) fn ask(&self, client: &mut Client<'_, impl Request>) -> Result<Ask<'_>, NoAddress> {
-        let request = client.request;
-        let tier = request.tier().and_then(|name| self.tiers.as_ref()?.find(name));
-        let inner = tier.unwrap_or(&self.inner);
-        let seeds = &inner.seeds;
-        let key = match self.custom.as_ref().and_then(|find| find(request.head()?, seeds)) {
-            Some(key) => Some(key),
-            None => match client.find(&self.key)? {
-                Found::Everyone => None,
-                Found::Address(address) => Some(address.ip().to_fingerprint(seeds)),
-                Found::Text(text) => Some(AsKey::<String>::fingerprint(&text, seeds)),
-                Found::Keyless(address) => Some(keyless(inner, address)),
-            },
+    #[inline]
+    pub(crate) fn budget(&self, tier: Option<&str>, key: &RequestKey<'_>) -> BudgetRef<'_> {
+        let inner = self.in_tier(tier);
+        let key = match key {
+            RequestKey::Everyone | RequestKey::Unknown => None,
+            RequestKey::Address(address) => Some(address.to_fingerprint(&inner.seeds)),
+            RequestKey::Text(text) => Some(AsKey::<String>::fingerprint(&&**text, &inner.seeds)),
+            RequestKey::Missing(address) => Some(missing(inner, *address)),
         };
-        let budget = BudgetRef { inner, key };
-        let cost = client.cost(self.ignores_cost || budget.gives_permits());
-        Ok(Ask { max_wait: self.max_wait, ..Ask::new(budget, cost) })
+        BudgetRef { inner, key }
     }
 
-    /// Holds a place in an array of asks, and is never decided.
-    #[inline(always)]
-    pub(super) fn padding(&self) -> Ask<'_> {
-        Ask::new(BudgetRef { inner: &self.inner, key: None }, 0)
+    /// `None` unless the user's closure finds a key.
+    #[inline]
+    pub(super) fn own_budget(&self, tier: Option<&str>, head: &dyn Any) -> Option<BudgetRef<'_>> {
+        let key = self.find_key.as_ref()?(head, &self.inner.seeds)?;
+        Some(BudgetRef { inner: self.in_tier(tier), key: Some(key) })
+    }
+
+    #[inline]
+    fn in_tier(&self, tier: Option<&str>) -> &Arc<LimiterInner> {
+        tier.and_then(|name| self.tiers.as_ref()?.find(name)).unwrap_or(&self.inner)
     }
 }
 
 /// The budget of requests from `address` that lack their key. It is a secret digest, inverted, so
 /// no real key can be made to match it, whatever its type.
 #[inline(never)]
-fn keyless(inner: &LimiterInner, address: Address) -> Fingerprint {
-    #[derive(Hash)]
-    struct Keyless(Address);
-    impl Key for Keyless {}
-
-    let digest = Keyless(address).to_fingerprint(&inner.seeds);
+fn missing(inner: &LimiterInner, address: IpAddr) -> Fingerprint {
+    let digest = inner.seeds.digest(&Address::of(address));
     Fingerprint { hash: !digest.hash, ..digest }
 }

@@ -1,24 +1,23 @@
-//! The limits of a gate that are kept in Redis.
+//! A limit that is kept in Redis: which limiter a key is put to, and how the key is written.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::key::{Client, Found};
-use super::{Address, Decided, KeySource, LimitSet, NoAddress, Request};
-use crate::redis::{self, SharedAsk, SharedLimiter};
+use super::key::RequestKey;
+use super::network::Address;
+use crate::redis::{KeyEncoder, SharedAsk, SharedKey, SharedLimiter};
 
 #[derive(Clone)]
 pub(crate) struct Shared {
     pub(crate) quotas: Arc<Quotas>,
-    /// The user's way to the key. `key` applies if there is none, or it finds none.
-    pub(crate) custom: Option<Arc<AskByKey>>,
-    pub(crate) key: KeySource,
-    pub(crate) ignores_cost: bool,
+    pub(crate) reporting: Arc<crate::limiter::Reporting>,
+    /// The user's way to a key of their own type.
+    pub(crate) ask_by_key: Option<Arc<AskByKey>>,
 }
 
-type AskByKey = dyn for<'a> Fn(&http::request::Parts, &'a SharedLimiter, u64) -> Option<SharedAsk<'a>>
-    + Send
-    + Sync;
+type AskByKey =
+    dyn for<'a> Fn(&dyn Any, &'a SharedLimiter, u64) -> Option<SharedAsk<'a>> + Send + Sync;
 
 /// One limit under each of its quotas. An override comes before a tier.
 #[derive(Clone)]
@@ -36,37 +35,41 @@ impl Quotas {
 }
 
 impl Shared {
-    fn ask(&self, client: &mut Client<'_, impl Request>) -> Result<SharedAsk<'_>, NoAddress> {
+    pub(crate) fn new(quotas: Arc<Quotas>, name: &'static str, is_shadow: bool) -> Self {
+        let reporting = Arc::new(crate::limiter::Reporting::new(name, is_shadow, false));
+        Self { quotas, reporting, ask_by_key: None }
+    }
+
+    pub(crate) fn limiter(&self, tier: Option<&str>, key: &RequestKey<'_>) -> &SharedLimiter {
         let Quotas { own, tiers, by_address, by_text } = &*self.quotas;
-        let (request, cost) = (client.request, client.cost(self.ignores_cost));
-        let tier = request.tier().and_then(|name| tiers.get(name)).unwrap_or(own);
-        if let Some(ask) = self.custom.as_ref().and_then(|ask| ask(request.head()?, tier, cost)) {
-            return Ok(ask);
-        }
-        Ok(match client.find(&self.key)? {
-            Found::Everyone => tier.ask((), cost),
-            Found::Address(address) => {
-                by_address.get(&address).unwrap_or(tier).ask(address.ip(), cost)
-            }
-            Found::Text(text) => by_text.get(text).unwrap_or(tier).ask(text, cost),
-            // This is stored in Redis. No text, and no number that a real key holds, starts so.
-            Found::Keyless(address) => tier.ask((i128::MIN, address.ip()), cost),
-        })
+        let overridden = match key {
+            RequestKey::Address(address) => by_address.get(&Address::of(*address)),
+            RequestKey::Text(text) => by_text.get(&**text),
+            _ => None,
+        };
+        overridden.or_else(|| tiers.get(tier?)).unwrap_or(own)
+    }
+
+    /// `None` unless the user's closure finds a key.
+    pub(super) fn own_ask(
+        &self,
+        tier: Option<&str>,
+        head: &dyn Any,
+        cost: u64,
+    ) -> Option<SharedAsk<'_>> {
+        self.ask_by_key.as_ref()?(head, self.limiter(tier, &RequestKey::Unknown), cost)
     }
 }
 
-impl LimitSet {
-    pub(super) async fn ask_redis<T>(
-        &self,
-        request: &impl Request,
-        then: impl FnOnce(Decided<'_, '_>) -> T,
-    ) -> Result<T, NoAddress> {
-        let mut client = Client::new(request, &self.addressing);
-        let local = self.local.iter().map(|limit| limit.ask(&mut client));
-        let mut local = local.collect::<Result<Vec<_>, _>>()?;
-        let shared = self.shared.iter().map(|limit| limit.ask(&mut client));
-        let mut shared = shared.collect::<Result<Vec<_>, _>>()?;
-        let result = redis::decide(&mut local, &mut shared).await;
-        Ok(then(Decided { result: &result, asks: &local, shared: &mut shared }))
+/// These forms are stored in Redis, so they must not change.
+impl SharedKey for RequestKey<'_> {
+    fn encode(&self, out: &mut KeyEncoder) {
+        match self {
+            Self::Everyone | Self::Unknown => {}
+            Self::Address(address) => address.encode(out),
+            Self::Text(text) => text.encode(out),
+            // No text, and no number that a real key holds, starts so.
+            Self::Missing(address) => (i128::MIN, address).encode(out),
+        }
     }
 }

@@ -2,91 +2,36 @@
 
 use std::error::Error;
 use std::fmt;
-use std::net::IpAddr;
 
-use http::HeaderName;
-
-use super::Rules;
+use super::{Caller, Rules};
 use crate::limiter::Summary;
-use crate::request::{Address, Decided, NoAddress, Permits, Request, quoted};
+use crate::request::{Asks, Charges, Decision, Incomplete, LimitSet, Permits, quoted};
 use crate::{Allowed, Denied};
 
-/// What the rules may need to know of a request.
-#[derive(Clone, Copy)]
-#[must_use]
-pub struct Caller<'a> {
-    peer: Option<Address>,
-    headers: &'a [(&'a str, &'a str)],
-    cost: u64,
-    tier: Option<&'a str>,
-}
-
-impl<'a> Caller<'a> {
-    /// A request that costs 1, and of which nothing else is known.
-    pub const fn new() -> Self {
-        Self { peer: None, headers: &[], cost: 1, tier: None }
-    }
-
-    /// The other end of the connection. If it is a trusted proxy, the client is in the headers.
-    pub fn address(self, peer: impl Into<IpAddr>) -> Self {
-        Self { peer: Some(Address::of(peer.into())), ..self }
-    }
-
-    /// Names, in any letter case, and their values. Outside HTTP, any name can stand for a key.
-    pub const fn headers(self, headers: &'a [(&'a str, &'a str)]) -> Self {
-        Self { headers, ..self }
-    }
-
-    /// What the request costs. One that costs nothing always passes.
-    pub const fn cost(self, cost: u64) -> Self {
-        Self { cost, ..self }
-    }
-
-    /// A limit that has no tier of this name applies its own quota.
-    pub const fn tier(self, tier: &'a str) -> Self {
-        Self { tier: Some(tier), ..self }
-    }
-}
-
-impl Default for Caller<'_> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl Request for Caller<'_> {
-    fn peer(&self) -> Option<Address> {
-        self.peer
-    }
-
-    fn lines(&self, name: &HeaderName) -> impl DoubleEndedIterator<Item = &[u8]> {
-        let named = self.headers.iter().filter(|line| line.0.eq_ignore_ascii_case(name.as_str()));
-        named.map(|line| line.1.as_bytes())
-    }
-
-    fn cost(&self) -> u64 {
-        self.cost
-    }
-
-    fn tier(&self) -> Option<&str> {
-        self.tier
-    }
-}
+type Hook<'a> = Option<&'a mut dyn FnMut(&Decision<'_>)>;
 
 impl Rules {
-    /// Admits the request if every limit of `resource` does, and never waits.
+    /// Admits the request if every limit of `resource` that applies to it does, and never waits.
     ///
     /// # Errors
     ///
     /// If a limit refuses, or the question cannot be put to them. Nothing is charged then.
     pub fn check(&self, resource: &str, caller: &Caller<'_>) -> Result<Pass, CheckError> {
-        let checked = self.with_gate(resource, |gate| {
-            if gate.is_shared() {
-                return Err(CheckError::Shared);
-            }
-            gate.check(caller, Pass::of).map_err(|NoAddress| CheckError::NoAddress)?
-        });
-        checked.ok_or_else(|| CheckError::UnknownResource(resource.into()))?
+        self.check_and_tell(resource, caller, None)
+    }
+
+    /// As [`check`](Self::check), and gives `hook` each limit's [`Decision`].
+    ///
+    /// # Errors
+    ///
+    /// As [`check`](Self::check).
+    pub fn check_with(
+        &self,
+        resource: &str,
+        caller: &Caller<'_>,
+        mut hook: impl FnMut(&Decision<'_>),
+    ) -> Result<Pass, CheckError> {
+        self.check_and_tell(resource, caller, Some(&mut hook))
     }
 
     /// As [`check`](Self::check), but waits up to each limit's `max_wait`, and can ask Redis.
@@ -96,10 +41,55 @@ impl Rules {
     /// As [`check`](Self::check).
     #[cfg(feature = "tokio")]
     pub async fn acquire(&self, resource: &str, caller: &Caller<'_>) -> Result<Pass, CheckError> {
-        let gate = self.with_gate(resource, std::sync::Arc::clone);
-        let gate = gate.ok_or_else(|| CheckError::UnknownResource(resource.into()))?;
-        gate.acquire(caller, Pass::of).await.map_err(|NoAddress| CheckError::NoAddress)?
+        let set = self.resource(resource)?;
+        let mut asks = Asks::new(&set);
+        fill(&mut asks, &set, caller)?;
+        let result = asks.acquire().await;
+        conclude(&mut asks, &set, caller, &result, None)
     }
+
+    fn check_and_tell(
+        &self,
+        resource: &str,
+        caller: &Caller<'_>,
+        hook: Hook<'_>,
+    ) -> Result<Pass, CheckError> {
+        let resources = self.0.resources.load();
+        let set =
+            resources.get(resource).ok_or_else(|| CheckError::UnknownResource(resource.into()))?;
+        if set.shared != 0 {
+            return Err(CheckError::Shared);
+        }
+        let mut asks = Asks::new(set);
+        fill(&mut asks, set, caller)?;
+        let result = if self.0.options.is_offline { asks.book() } else { asks.decide() };
+        conclude(&mut asks, set, caller, &result, hook)
+    }
+}
+
+#[inline]
+fn fill(asks: &mut Asks<'_>, set: &LimitSet, caller: &Caller<'_>) -> Result<(), Incomplete> {
+    set.require_route(caller)?;
+    let client = set.client(caller);
+    asks.fill(&client, set.select(&client)?)
+}
+
+#[inline]
+fn conclude(
+    asks: &mut Asks<'_>,
+    set: &LimitSet,
+    caller: &Caller<'_>,
+    result: &Result<Summary, Denied>,
+    hook: Hook<'_>,
+) -> Result<Pass, CheckError> {
+    if hook.is_some() || set.site.on_decision.is_some() {
+        asks.report(&set.client(caller), result, hook.unwrap_or(&mut |_| ()));
+    }
+    Ok(Pass {
+        summary: (*result)?,
+        _permits: asks.take_permits(),
+        charges: asks.take_charges(false),
+    })
 }
 
 /// A request that the rules admitted. Keep it while the work lasts: it holds the permits of the
@@ -107,14 +97,15 @@ impl Rules {
 #[must_use = "permits are released when the pass is dropped"]
 pub struct Pass {
     summary: Summary,
-    permits: Permits,
+    _permits: Permits,
+    charges: Charges,
 }
 
 impl Pass {
-    fn of(decided: Decided<'_, '_>) -> Result<Self, CheckError> {
-        let mut pass = Self { summary: (*decided.result)?, permits: Permits::default() };
-        pass.permits.take_from(decided.asks);
-        Ok(pass)
+    /// Ends the request with its response's status, and gives back the charge of each limit whose
+    /// `refund_on` lists it. A shared limit is refunded by a task on the current runtime.
+    pub fn finish(mut self, status: u16) {
+        self.charges.refund(Some(status), false).send_in_background();
     }
 
     /// The limit that has the least remaining. One in shadow mode counts only if all are.
@@ -138,6 +129,8 @@ pub enum CheckError {
     UnknownResource(String),
     /// A limit is by address, or its key is missing, and the [`Caller`] has no address.
     NoAddress,
+    /// A limit depends on the method or the path, and the [`Caller`] lacks either.
+    NoRoute,
     /// The resource has a shared limit, which only `Rules::acquire` can ask.
     Shared,
 }
@@ -148,12 +141,24 @@ impl From<Denied> for CheckError {
     }
 }
 
+impl From<Incomplete> for CheckError {
+    fn from(incomplete: Incomplete) -> Self {
+        match incomplete {
+            Incomplete::NoAddress => Self::NoAddress,
+            Incomplete::NoRoute => Self::NoRoute,
+        }
+    }
+}
+
 impl fmt::Display for CheckError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Denied(denied) => denied.fmt(f),
             Self::UnknownResource(name) => write!(f, "unknown resource `{}`", quoted(name)),
             Self::Shared => f.write_str("the resource has a shared limit; use `Rules::acquire`"),
+            Self::NoRoute => f.write_str(
+                "a limit depends on the method or the path; give both, with `Caller::method` and `Caller::uri`",
+            ),
             Self::NoAddress => f.write_str(
                 "a limit is by address or lacks its key, and the request has no address; \
                  give one with `Caller::address`",
@@ -163,12 +168,6 @@ impl fmt::Display for CheckError {
 }
 
 impl Error for CheckError {}
-
-impl fmt::Debug for Caller<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Caller").field("cost", &self.cost).finish_non_exhaustive()
-    }
-}
 
 impl fmt::Debug for Pass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::RulesBuilder;
-use super::limit_plan::{LimitPlan, OverrideKey};
-use super::plan::CHECKED;
+use super::plan::{CHECKED, LimitPlan};
 use crate::algorithm::Family;
 use crate::key::Fingerprint;
-use crate::key::Seeds;
-use crate::limiter::LimiterInner;
-use crate::request::{self, KeySource, Limit, Tiers};
-use crate::{Algorithm, AsKey, Builder, Key, KeyedLimiter, Limiter};
+use crate::limiter::{DEFAULT_MAX_KEYS, LimiterInner};
+use crate::request::{self, KeySource, Tiers};
+use crate::time::nanos;
+use crate::{Algorithm, Builder, Concurrency, KeyedLimiter, Limiter};
 
 type TierLimiters = BTreeMap<Box<str>, Arc<LimiterInner>>;
 
@@ -42,7 +41,6 @@ impl Local {
         if let Some(old) = old.filter(|old| old.inner.budgets.gives_permits() == gives_permits) {
             return old.changed_to(plan);
         }
-        // Keys of type `IpAddr` are as wide as `String`s, so a limit can change from one to the other.
         let inner = if is_keyed {
             build(KeyedLimiter::<String>::builder(plan.algorithm), name, options).inner
         } else {
@@ -51,13 +49,12 @@ impl Local {
         Self { inner, tiers: Arc::default(), overrides: BTreeMap::new() }.changed_to(plan)
     }
 
-    pub(super) fn limit(&self, plan: &LimitPlan) -> Limit {
-        Limit::Local(request::Local {
+    pub(super) fn store(&self) -> request::Local {
+        request::Local {
+            inner: Arc::clone(&self.inner),
             tiers: Some(Arc::clone(&self.tiers) as _),
-            max_wait: plan.max_wait,
-            ignores_cost: plan.ignores_cost,
-            ..request::Local::new(Arc::clone(&self.inner), plan.key.clone())
-        })
+            find_key: None,
+        }
     }
 
     fn is_keyed(&self) -> bool {
@@ -72,11 +69,10 @@ impl Local {
         if plan.shadow {
             inner.set_shadow(true);
         }
-        let overrides: BTreeMap<_, _> = plan
-            .overrides
-            .iter()
-            .map(|(key, &own)| (fingerprint(key, &inner.seeds), own))
-            .collect();
+        let store = self.store();
+        let keys = plan.exceptions.by_key.iter();
+        let overrides: BTreeMap<_, _> =
+            keys.filter_map(|(key, &own)| Some((store.budget(None, key).key?, own))).collect();
         for (&key, &own) in &overrides {
             if self.overrides.get(&key) != Some(&own) {
                 inner.set_override(key, own).expect(CHECKED);
@@ -87,7 +83,7 @@ impl Local {
             inner.remove_override(key);
         }
 
-        let tiers = plan.tiers.iter().map(|(name, &algorithm)| {
+        let tiers = plan.exceptions.tiers.iter().map(|(name, &algorithm)| {
             let tier = match self.tiers.get(name) {
                 Some(tier) => tier.reconfigure(algorithm).map(|()| Arc::clone(tier)),
                 None => inner.new_tier(algorithm),
@@ -96,8 +92,10 @@ impl Local {
         });
         let tiers = Arc::new(tiers.collect());
         inner.set_shadow(plan.shadow);
+        inner.budgets.set_lockout(plan.lockout.map_or(0, nanos));
         if self.is_keyed() {
-            inner.budgets.set_max_keys(plan.max_keys.unwrap_or(crate::limiter::DEFAULT_MAX_KEYS));
+            inner.budgets.set_max_keys(plan.max_keys.unwrap_or(DEFAULT_MAX_KEYS));
+            inner.budgets.set_when_full(plan.when_full);
         }
         Self { inner: Arc::clone(inner), tiers, overrides }
     }
@@ -106,13 +104,20 @@ impl Local {
 fn build<L>(builder: Builder<L>, name: &'static str, options: &RulesBuilder) -> L {
     let builder = builder.name(name).clock(options.clock.clone());
     #[cfg(feature = "metrics")]
-    let builder = builder.metrics(options.counted);
+    let builder = builder.metrics(options.is_counted);
     builder.try_build().expect(CHECKED)
 }
 
-fn fingerprint(key: &OverrideKey, seeds: &Seeds) -> Fingerprint {
-    match key {
-        OverrideKey::Address(address) => address.ip().to_fingerprint(seeds),
-        OverrideKey::Text(text) => AsKey::<String>::fingerprint(&&**text, seeds),
-    }
+/// The bound on a limit's held requests. It keeps the places that `old` has given out.
+pub(super) fn queue(plan: &LimitPlan, old: Option<&request::Local>) -> Option<request::Local> {
+    let places = Concurrency::new(plan.max_queue?);
+    let is_keyed = !plan.key.parts().is_empty();
+    let inner = match old.filter(|old| old.inner.budgets.is_keyed() == is_keyed) {
+        Some(old) => {
+            old.inner.reconfigure(places.into()).map(|()| Arc::clone(&old.inner)).expect(CHECKED)
+        }
+        None if is_keyed => KeyedLimiter::<String>::new(places).inner,
+        None => Limiter::new(places).inner,
+    };
+    Some(request::Local { inner, tiers: None, find_key: None })
 }

@@ -21,114 +21,72 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod builder;
 mod call;
-mod limit_plan;
+mod caller;
+mod explain;
+mod file;
 mod local;
 mod names;
-mod node;
 mod plan;
 #[cfg(feature = "redis")]
 mod shared;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 use std::str::FromStr;
 use std::sync::{Arc, Weak};
 
-use arc_swap::ArcSwap;
-
-pub use call::{Caller, CheckError, Pass};
+pub use builder::RulesBuilder;
+pub use call::{CheckError, Pass};
+pub use caller::Caller;
+pub use explain::Explanation;
 use local::Local;
-use plan::Plan;
+use plan::{CHECKED, Plan};
 
-use crate::request::LimitSet;
+use crate::ConfigError;
+pub use crate::request::{Decision, RequestKey};
+use crate::request::{LimitSet, RequestLimit, Resource, Resources, Site, Store, UnknownTiers};
 use crate::sync::{Mutex, lock};
-use crate::{Clock, ConfigError};
 
 /// The rules in force. Clones share them, and a check takes no lock, even during a reload.
 #[derive(Clone)]
 pub struct Rules(Arc<Inner>);
 
 struct Inner {
-    gates: ArcSwap<HashMap<Box<str>, Arc<LimitSet>, ahash::RandomState>>,
+    resources: Resources,
     /// Locked through each reload.
     state: Mutex<State>,
+    unknown_tiers: Arc<UnknownTiers>,
     options: RulesBuilder,
 }
 
 #[derive(Default)]
 struct State {
-    limits: BTreeMap<&'static str, Local>,
+    limits: BTreeMap<&'static str, Arc<RequestLimit>>,
+    local: BTreeMap<&'static str, Local>,
     #[cfg(feature = "redis")]
     shared: shared::SharedLimits,
-    /// The resources that layers were made for, each for as long as its layer lives.
-    in_use: Vec<Weak<str>>,
-}
-
-/// The settings of [`Rules`] that are not in the file.
-#[derive(Clone, Debug, Default)]
-#[must_use = "a builder does nothing until `parse` or `load` is called"]
-pub struct RulesBuilder {
-    clock: Clock,
-    #[cfg(feature = "metrics")]
-    counted: bool,
+    /// The resources that middleware was made for, each for as long as that lives.
+    in_use: Vec<Weak<Resource>>,
 }
 
 impl RulesBuilder {
-    /// As [`Builder::clock`](crate::Builder::clock), for every limit.
-    pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
-        self.clock = clock.into();
-        self
-    }
-
-    /// As [`Builder::metrics`](crate::Builder::metrics), for every limit.
-    #[cfg(feature = "metrics")]
-    pub fn metrics(mut self, counted: bool) -> Self {
-        self.counted = counted;
-        self
-    }
-
     /// Builds the rules that `text` states.
     ///
     /// # Errors
     ///
     /// As [`Rules::reload`].
     pub fn parse(self, text: &str) -> Result<Rules, ConfigError> {
-        let rules = self.empty();
+        let rules = Rules::empty(self);
         rules.reload(text).map(|()| rules)
-    }
-
-    /// Builds the rules in a file.
-    ///
-    /// # Errors
-    ///
-    /// As [`Rules::reload_file`].
-    pub fn load(self, path: impl AsRef<Path>) -> Result<Rules, ConfigError> {
-        let rules = self.empty();
-        rules.reload_file(path).map(|()| rules)
-    }
-
-    fn empty(self) -> Rules {
-        Rules(Arc::new(Inner { gates: ArcSwap::default(), state: Mutex::default(), options: self }))
     }
 }
 
 impl Rules {
-    /// Starts rules that have a clock or metrics of their own.
+    /// Starts rules that have a clock, metrics or hooks of their own.
     pub fn builder() -> RulesBuilder {
         RulesBuilder::default()
-    }
-
-    /// Builds the rules in a file.
-    ///
-    /// # Errors
-    ///
-    /// As [`reload_file`](Self::reload_file).
-    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        Self::builder().load(path)
     }
 
     /// Checks all of `text`, and then puts it in force. Each limit that keeps its name keeps what
@@ -137,101 +95,118 @@ impl Rules {
     /// # Errors
     ///
     /// With the line, if anything in `text` is wrong or it drops a resource that a layer uses; and
-    /// if it is over 1 MiB. The old rules stay in force.
+    /// if it is over 32 MiB. The old rules stay in force.
     pub fn reload(&self, text: &str) -> Result<(), ConfigError> {
-        let Inner { gates, state, options } = &*self.0;
+        let Inner { resources, state, unknown_tiers, options } = &*self.0;
         let mut state = lock(state);
         let in_use: Vec<_> = state.in_use.iter().filter_map(Weak::upgrade).collect();
-        let plan = Plan::parse(text, &in_use)?;
+        let plan = Plan::parse(text, &Vec::from_iter(in_use.iter().map(|it| &*it.name)), options)?;
         let names = names::keep(plan.limits.keys().map(|name| &**name))?;
 
         let plans = || names.iter().copied().zip(plan.limits.values());
-        let build = |(name, plan)| (name, Local::new(name, plan, state.limits.get(name), options));
-        let limits: BTreeMap<_, _> = plans().filter(|(_, plan)| !plan.shared).map(build).collect();
+        let build = |(name, plan)| (name, Local::new(name, plan, state.local.get(name), options));
+        let local: BTreeMap<_, _> =
+            plans().filter(|(_, plan)| !plan.shared || options.is_offline).map(build).collect();
         #[cfg(feature = "redis")]
-        state.shared.update(&plan.sharing, plans(), options);
-
-        let limit = |name: Box<str>| {
-            let plan = &plan.limits[&name];
-            #[cfg(feature = "redis")]
-            if plan.shared {
-                return state.shared.limit(&name, plan);
-            }
-            limits[&*name].limit(plan)
+        if !options.is_offline {
+            state.shared.update(&plan.sharing, plans(), options);
+        }
+        let limit = |(name, plan): (&'static str, &plan::LimitPlan)| {
+            let store = match local.get(name) {
+                #[cfg(feature = "redis")]
+                None => state.shared.store(name, plan),
+                local => Store::Local(local.expect(CHECKED).store()),
+            };
+            let queue =
+                local::queue(plan, state.limits.get(name).and_then(|old| old.queue.as_ref()));
+            (name, Arc::new(plan.limit(store, queue)))
         };
-        let addressing = Arc::new(plan.addressing);
-        let gate = |(resource, listed): (_, Vec<_>)| {
-            let listed = listed.into_iter().map(limit).collect();
-            (resource, Arc::new(LimitSet::new(listed, Arc::clone(&addressing))))
-        };
-        gates.store(Arc::new(plan.resources.into_iter().map(gate).collect()));
+        let limits: BTreeMap<_, _> = plans().map(limit).collect();
 
-        state.limits = limits;
+        let tiers = plan.limits.values().flat_map(|plan| plan.exceptions.named_tiers());
+        let site = Arc::new(Site {
+            tiers: Some((tiers.map(Box::from).collect(), Arc::clone(unknown_tiers))),
+            addressing: plan.addressing,
+            exempt: plan.exempt,
+            on_decision: options.on_decision.clone(),
+        });
+        let set = |(resource, listed): (_, Vec<Box<str>>)| {
+            let listed = listed.iter().map(|name| Arc::clone(&limits[&**name])).collect();
+            (resource, Arc::new(LimitSet::new(listed, Arc::clone(&site)).expect(CHECKED)))
+        };
+        let sets: HashMap<_, _, _> = plan.resources.into_iter().map(set).collect();
+        for resource in &in_use {
+            resource.limits.store(Arc::clone(&sets[&resource.name]));
+        }
+        resources.store(Arc::new(sets));
+
+        (state.local, state.limits) = (local, limits);
         Ok(())
-    }
-
-    /// As [`reload`](Self::reload), from a file in UTF-8.
-    ///
-    /// # Errors
-    ///
-    /// Also if the file cannot be read. The message starts with the path.
-    pub fn reload_file(&self, path: impl AsRef<Path>) -> Result<(), ConfigError> {
-        let path = path.as_ref();
-        read(path)
-            .and_then(|text| self.reload(&text))
-            .map_err(|error| ConfigError::new(format!("{}: {error}", path.display())))
     }
 
     /// The names of the resources, in order.
     pub fn resources(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.0.gates.load().keys().map(|name| name.to_string()).collect();
+        let mut names: Vec<_> =
+            self.0.resources.load().keys().map(|name| name.to_string()).collect();
         names.sort();
         names
     }
 
-    /// The Redis that the rules name, to `connect` at start-up or ask for its last error.
+    /// The names of the limits, in order.
+    pub fn limits(&self) -> Vec<String> {
+        lock(&self.0.state).limits.keys().map(|name| name.to_string()).collect()
+    }
+
+    /// How many requests have named each tier that no limit has, such as `Pro` for `pro`. They got
+    /// the base quotas. Each of the first 16 names is also logged once, through the `log` crate.
+    pub fn unknown_tiers(&self) -> BTreeMap<String, u64> {
+        self.0.unknown_tiers.counts()
+    }
+
+    /// The Redis that the rules name, to `connect` at start-up or ask how it is.
     #[cfg(feature = "redis")]
     pub fn redis(&self) -> Option<crate::redis::Redis> {
         lock(&self.0.state).shared.redis()
     }
 
-    /// `None` if there is no such resource.
-    #[inline(always)]
-    pub(crate) fn with_gate<T>(
-        &self,
-        name: &str,
-        then: impl FnOnce(&Arc<LimitSet>) -> T,
-    ) -> Option<T> {
-        self.0.gates.load().get(name).map(then)
+    fn empty(options: RulesBuilder) -> Self {
+        let unknown_tiers = Arc::new(UnknownTiers::new(options.is_counted));
+        Self(Arc::new(Inner {
+            resources: Resources::default(),
+            state: Mutex::default(),
+            unknown_tiers,
+            options,
+        }))
     }
 
-    /// Makes reloads keep the resource for as long as the name that this returns lives.
-    #[cfg(feature = "tower")]
-    pub(crate) fn keep_resource(&self, name: &str) -> Result<Arc<str>, ConfigError> {
+    fn resource(&self, name: &str) -> Result<Arc<LimitSet>, CheckError> {
+        let set = self.0.resources.load().get(name).cloned();
+        set.ok_or_else(|| CheckError::UnknownResource(name.into()))
+    }
+
+    /// Makes reloads keep the resource, and update what this returns, for as long as that lives.
+    #[cfg(feature = "__middleware")]
+    pub(crate) fn keep_resource(&self, name: &str) -> Result<Arc<Resource>, ConfigError> {
         let mut state = lock(&self.0.state);
-        if self.with_gate(name, |_| ()).is_none() {
-            return Err(ConfigError::new(format!(
-                "unknown resource `{}`",
-                crate::request::quoted(name)
-            )));
-        }
-        let name = Arc::from(name);
-        state.in_use.retain(|name| name.strong_count() > 0);
-        state.in_use.push(Arc::downgrade(&name));
-        Ok(name)
+        let limits = self.resource(name).map_err(|error| ConfigError::new(error.to_string()))?;
+        let resource =
+            Resource { name: name.into(), limits: limits.into(), _rules: Arc::clone(&self.0) as _ };
+        let resource = Arc::new(resource);
+        state.in_use.retain(|resource| resource.strong_count() > 0);
+        state.in_use.push(Arc::downgrade(&resource));
+        Ok(resource)
+    }
+
+    #[cfg(feature = "__middleware")]
+    pub(crate) fn all_resources(&self) -> Arc<dyn AsRef<Resources> + Send + Sync> {
+        Arc::clone(&self.0) as _
     }
 }
 
-fn read(path: &Path) -> Result<String, ConfigError> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(plan::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| ConfigError::new(error.to_string()))?;
-    if bytes.len() > plan::MAX_FILE_BYTES {
-        return Err(plan::too_large());
+impl AsRef<Resources> for Inner {
+    fn as_ref(&self) -> &Resources {
+        &self.resources
     }
-    String::from_utf8(bytes)
-        .map_err(|error| ConfigError::new(format!("expected a file saved as UTF-8: {error}")))
 }
 
 impl FromStr for Rules {

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::RulesBuilder;
-use super::limit_plan::{FIELDS, LimitPlan, OverrideKey, at_least_one};
-use super::node::{Fields, Node};
-use super::plan::CHECKED;
+use super::plan::{CHECKED, FIELDS, Fields, LimitPlan, Node, at_least_one};
 use crate::algorithm::Family;
 use crate::redis::{Redis, SharedLimiter, WhenDown};
-use crate::request::{self, Limit, Quotas};
+use crate::request::{Address, Quotas, RequestKey, Shared, Store};
 use crate::{Algorithm, Clock, ConfigError};
 
 /// What a file says about Redis.
@@ -45,7 +43,7 @@ impl Sharing {
         let mut limits = BTreeMap::new();
         let tables = top.read("limits", Node::entries)?.unwrap_or_default();
         for (name, table) in tables.iter().filter(|(name, _)| plans[*name].shared) {
-            let (fields, plan) = (table.fields(&FIELDS)?, &plans[*name]);
+            let (fields, plan) = (table.fields(FIELDS)?, &plans[*name]);
             let place = fields.get("shared").unwrap_or(table);
             let (_, redis) = server.as_ref().ok_or_else(|| {
                 place.error("a shared limit needs `redis = \"redis://...\"` at the top of the file")
@@ -128,7 +126,7 @@ impl Setup {
             builder = builder.max_keys(keys);
         }
         #[cfg(feature = "metrics")]
-        let builder = builder.metrics(_options.counted);
+        let builder = builder.metrics(_options.is_counted);
         builder.leased(self.leased).when_down(self.when_down).build()
     }
 }
@@ -148,16 +146,18 @@ fn quotas(
         None => own.with_quota(algorithm),
     };
     let mut new = Quotas::new(own.clone());
-    for (name, &algorithm) in &plan.tiers {
+    for (name, &algorithm) in &plan.exceptions.tiers {
         new.tiers.insert(name.clone(), under(algorithm, old.and_then(|old| old.tiers.get(name)))?);
     }
-    for (key, &algorithm) in &plan.overrides {
+    for (key, &algorithm) in &plan.exceptions.by_key {
         match key {
-            OverrideKey::Address(address) => {
+            RequestKey::Address(address) => {
+                let address = &Address::of(*address);
                 let old = old.and_then(|old| old.by_address.get(address));
                 new.by_address.insert(*address, under(algorithm, old)?)
             }
-            OverrideKey::Text(text) => {
+            key => {
+                let text = &Box::<str>::from(key.to_string());
                 let old = old.and_then(|old| old.by_text.get(text));
                 new.by_text.insert(text.clone(), under(algorithm, old)?)
             }
@@ -200,13 +200,8 @@ impl SharedLimits {
         self.limits = plans.filter_map(update).collect();
     }
 
-    pub(super) fn limit(&self, name: &str, plan: &LimitPlan) -> Limit {
-        Limit::Shared(request::Shared {
-            quotas: Arc::clone(&self.limits[name].1),
-            custom: None,
-            key: plan.key.clone(),
-            ignores_cost: plan.ignores_cost,
-        })
+    pub(super) fn store(&self, name: &'static str, plan: &LimitPlan) -> Store {
+        Store::Shared(Shared::new(Arc::clone(&self.limits[name].1), name, plan.shadow))
     }
 
     pub(super) fn redis(&self) -> Option<Redis> {

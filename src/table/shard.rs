@@ -53,7 +53,7 @@ pub(super) struct State {
 impl State {
     #[inline]
     pub(super) fn holds(&self, hash: u64) -> bool {
-        !self.is_retired && hash & ((1 << self.depth) - 1) == self.pattern.into()
+        !self.is_retired && hash & ((1 << self.depth) - 1) == u64::from(self.pattern)
     }
 }
 
@@ -209,7 +209,7 @@ impl Shard {
     #[inline(always)]
     pub(super) fn free(&self, slot: Slot, key: Fingerprint) {
         self.cell(slot, key).clear_key();
-        for bucket in self.path(key).take_while(|&bucket| bucket != slot.bucket.into()) {
+        for bucket in self.path(key).take_while(|&bucket| bucket != usize::from(slot.bucket)) {
             self.count_passing(bucket, key.width, -1);
         }
     }

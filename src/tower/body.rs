@@ -6,7 +6,9 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::ruling::Aftermath;
+use crate::request::middleware;
+
+pub(super) type OnResponse = middleware::OnResponse<http::request::Parts>;
 
 pin_project! {
     /// The inner service's body, or the text of a refusal. It holds the request's concurrency
@@ -16,13 +18,13 @@ pin_project! {
         inner: Option<B>,
         // Boxed, as the rest is: every response is moved several times.
         text: Option<Box<Bytes>>,
-        permits: Option<Box<Aftermath>>,
+        permits: Option<Box<OnResponse>>,
     }
 }
 
 impl<B> ResponseBody<B> {
     #[inline(always)]
-    pub(super) fn inner(body: B, permits: Option<Box<Aftermath>>) -> Self {
+    pub(super) fn inner(body: B, permits: Option<Box<OnResponse>>) -> Self {
         Self { inner: Some(body), text: None, permits }
     }
 

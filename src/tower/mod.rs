@@ -28,21 +28,12 @@
 //! ```
 
 mod body;
-mod fields;
 mod layer;
-mod limit;
-mod refusal;
-mod ruling;
+mod message;
 mod service;
-#[cfg(feature = "redis")]
-mod shared;
 
 pub use body::ResponseBody;
-pub use fields::Fields;
-pub use layer::RateLimitLayer;
-pub use limit::Limit;
+pub use layer::{Limit, RateLimitLayer};
 pub use service::{RateLimit, ResponseFuture};
-#[cfg(feature = "redis")]
-pub use shared::SharedLimit;
 
-pub use crate::request::Addressing;
+pub use crate::request::{Addressing, ClientAddress, Fields};

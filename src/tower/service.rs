@@ -6,20 +6,21 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::request::Parts;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::ResponseBody;
-use super::layer::Settings;
-use super::ruling::{Aftermath, Ruling};
-use crate::request::LimitSet;
+use super::body::{OnResponse, ResponseBody};
+use super::message::Borrowed;
+use crate::request::Unsent;
+use crate::request::middleware::{Action, Deferred, Settings};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer).
 #[derive(Clone)]
 pub struct RateLimit<S> {
     pub(super) inner: S,
-    pub(super) settings: Arc<Settings>,
+    pub(super) settings: Arc<Settings<Parts>>,
 }
 
 impl<S, RequestBody, B> Service<Request<RequestBody>> for RateLimit<S>
@@ -41,28 +42,28 @@ where
     #[inline(always)]
     fn call(&mut self, mut request: Request<RequestBody>) -> Self::Future {
         let settings = &*self.settings;
-        let ruling;
+        let action;
         if settings.reads_head {
             let (head, body) = request.into_parts();
-            ruling = settings.rule(&head.headers, &head.extensions, Some(&head));
+            action = settings.decide(&Borrowed::parts(&head), Some(&head));
             request = Request::from_parts(head, body);
         } else {
-            ruling = settings.rule(request.headers(), request.extensions(), None);
+            action = settings.decide(&Borrowed::whole(&request), None);
         }
-        let state = match ruling {
-            Ok(Ruling::Go(aftermath)) => {
-                if let Some(aftermath) = &aftermath {
-                    aftermath.before(request.extensions_mut());
+        let state = match action {
+            Ok(Action::Proceed(mut on_response)) => {
+                if let Some(on_response) = &mut on_response {
+                    on_response.tell_handler(request.extensions_mut());
                 }
-                State::Called { future: self.inner.call(request), aftermath }
+                State::Called { future: self.inner.call(request), on_response }
             }
-            Ok(Ruling::Answer(response)) => {
+            Ok(Action::Respond(response)) => {
                 self.release_inner();
                 State::Answered { response: Some(response) }
             }
-            Err(gate) => {
+            Err(deferred) => {
                 self.release_inner();
-                State::Held { future: Box::pin(self.clone().hold(gate, request)) }
+                State::Held { future: Box::pin(self.clone().hold(deferred, request)) }
             }
         };
         ResponseFuture { state }
@@ -79,39 +80,44 @@ impl<S: Clone> RateLimit<S> {
     /// The inner service is made ready only afterwards, so that a held request reserves nothing in it.
     async fn hold<RequestBody, B>(
         mut self,
-        gate: Arc<LimitSet>,
+        deferred: Box<Deferred>,
         request: Request<RequestBody>,
     ) -> Result<Response<ResponseBody<B>>, S::Error>
     where
         S: Service<Request<RequestBody>, Response = Response<B>>,
     {
         let (mut head, body) = request.into_parts();
-        let aftermath = match self.settings.rule_later(&gate, &head).await {
-            Ruling::Answer(response) => return Ok(response.map(ResponseBody::text)),
-            Ruling::Go(aftermath) => aftermath.inspect(|it| it.before(&mut head.extensions)),
+        let action = self.settings.decide_later(&deferred, &Borrowed::parts(&head), &head).await;
+        let mut on_response = match action {
+            Action::Respond(response) => return Ok(response.map(ResponseBody::text)),
+            Action::Proceed(on_response) => on_response,
         };
+        if let Some(on_response) = &mut on_response {
+            on_response.tell_handler(&mut head.extensions);
+        }
         std::future::poll_fn(|context| self.inner.poll_ready(context)).await?;
         let response = self.inner.call(Request::from_parts(head, body)).await?;
-        let Some(aftermath) = aftermath else { return Ok(finish(None, response)) };
-        let (head, body) = response.into_parts();
-        // Before the response leaves, so that the client's next request finds the charge back.
-        #[cfg(feature = "redis")]
-        let aftermath = aftermath.refund_everywhere(&head).await;
-        Ok(finish(Some(aftermath), Response::from_parts(head, body)))
+        let Some(on_response) = on_response else { return Ok(unchanged(response)) };
+        let (response, unsent) = finish(on_response, response);
+        unsent.send().await;
+        Ok(response)
     }
 }
 
 #[inline(always)]
+fn unchanged<B>(response: Response<B>) -> Response<ResponseBody<B>> {
+    response.map(|body| ResponseBody::inner(body, None))
+}
+
+#[inline]
 fn finish<B>(
-    aftermath: Option<Box<Aftermath>>,
+    mut on_response: Box<OnResponse>,
     response: Response<B>,
-) -> Response<ResponseBody<B>> {
-    let Some(aftermath) = aftermath else {
-        return response.map(|body| ResponseBody::inner(body, None));
-    };
+) -> (Response<ResponseBody<B>>, Unsent) {
     let (mut head, body) = response.into_parts();
-    let permits = aftermath.after(&mut head);
-    Response::from_parts(head, ResponseBody::inner(body, permits))
+    let unsent = on_response.refund(&head, head.status.as_u16(), &head.headers);
+    let permits = on_response.finish(head.status.as_u16(), &mut head.headers);
+    (Response::from_parts(head, ResponseBody::inner(body, permits)), unsent)
 }
 
 pin_project! {
@@ -125,7 +131,7 @@ pin_project! {
 pin_project! {
     #[project = Projected]
     enum State<F, B, E> {
-        Called { #[pin] future: F, aftermath: Option<Box<Aftermath>> },
+        Called { #[pin] future: F, on_response: Option<Box<OnResponse>> },
         Answered { response: Option<Box<Response<Bytes>>> },
         Held { future: Pin<Box<dyn Future<Output = Result<Response<ResponseBody<B>>, E>> + Send>> },
     }
@@ -138,11 +144,15 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for ResponseFuture
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().state.project() {
             // An arm of its own, which spares the response a copy.
-            Projected::Called { future, aftermath: None } => {
-                future.poll(context).map_ok(|response| finish(None, response))
+            Projected::Called { future, on_response: None } => {
+                future.poll(context).map_ok(unchanged)
             }
-            Projected::Called { future, aftermath } => {
-                future.poll(context).map_ok(|response| finish(aftermath.take(), response))
+            Projected::Called { future, on_response } => {
+                future.poll(context).map_ok(|response| match on_response.take() {
+                    // Nothing is left to send: a request with a shared limit is `Held`.
+                    Some(on_response) => finish(on_response, response).0,
+                    None => unchanged(response),
+                })
             }
             Projected::Answered { response } => {
                 let response = response.take().expect("a future is not polled after it is ready");

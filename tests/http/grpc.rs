@@ -111,5 +111,5 @@ async fn a_missing_peer_is_an_internal_error_that_names_the_fix() {
     let layer = RateLimitLayer::new([Limit::by_address(keyed(quota("3/s")))]);
     let status = call(&echo_behind(layer).await).await.unwrap_err();
     assert_eq!(status.code(), Code::Internal);
-    assert!(status.message().contains("RateLimitLayer::peer_address"), "{status}");
+    assert!(status.message().contains("peer_address"), "{status}");
 }

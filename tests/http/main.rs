@@ -1,11 +1,10 @@
-//! The tower layer, in real servers on loopback.
+//! The middleware, in real servers on loopback.
 
-mod addresses;
+#[cfg(feature = "actix")]
+mod actix;
 mod grpc;
-mod holding;
-mod keys;
-mod responses;
-mod rules;
 #[cfg(feature = "redis")]
-mod shared;
+#[path = "../redis/server.rs"]
+mod redis_server;
 mod support;
+mod tower;

@@ -1,15 +1,17 @@
 use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::Router;
-use axum::routing::get;
+use bytes::Bytes;
 use http::{HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use tickgate::tower::RateLimitLayer;
-use tickgate::{Algorithm, AsKey, KeyedLimiter, Limiter, ManualClock, Quota};
+use tickgate::request::ClientAddress;
+use tickgate::{Algorithm, Allowed, AsKey, Denied, KeyedLimiter, Limiter, ManualClock, Quota};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
 
 pub type Headers<'a> = &'a [(&'a str, &'a str)];
 
@@ -47,11 +49,6 @@ pub async fn until(mut is_so: impl FnMut() -> bool) {
 pub struct Server(pub SocketAddr);
 
 impl Server {
-    /// Answers `ok` on every path.
-    pub async fn behind(layer: RateLimitLayer) -> Self {
-        Self::of(Router::new().fallback(get(async || "ok")).layer(layer)).await
-    }
-
     pub async fn of(app: Router) -> Self {
         let (listener, server) = listen().await;
         let service = app.into_make_service_with_connect_info::<SocketAddr>();
@@ -96,4 +93,45 @@ impl Server {
 
 pub fn header<'a, B>(response: &'a Response<B>, name: &str) -> Option<&'a str> {
     response.headers().get(name).map(|value| value.to_str().unwrap())
+}
+
+#[derive(Clone, Hash)]
+pub struct Account(pub usize);
+
+impl tickgate::Key for Account {}
+
+#[cfg(feature = "redis")]
+impl tickgate::redis::SharedKey for Account {
+    fn encode(&self, out: &mut tickgate::redis::KeyEncoder) {
+        self.0.encode(out);
+    }
+}
+
+/// The bodies that a server has begun.
+#[derive(Clone, Default)]
+pub struct Streams(Arc<Mutex<Vec<oneshot::Sender<()>>>>);
+
+impl Streams {
+    /// The only chunk of a body, which comes when the test ends it.
+    pub fn open(&self) -> impl Future<Output = Bytes> + use<> {
+        let (sender, ended) = oneshot::channel();
+        self.0.lock().unwrap().push(sender);
+        async { ended.await.map_or("end".into(), |()| Bytes::new()) }
+    }
+
+    pub fn end_all(&self) {
+        self.0.lock().unwrap().clear();
+    }
+}
+
+/// What a handler found in its request's extensions.
+pub fn told(
+    client: Option<&ClientAddress>,
+    allowed: Option<&Allowed>,
+    denied: Option<&Denied>,
+) -> String {
+    let client = client.map(|client| client.0.to_string());
+    let allowed = allowed.map(|allowed| format!("{} left", allowed.remaining()));
+    let found = [client, allowed, denied.map(|_| "would be refused".into())];
+    Vec::from_iter(found.into_iter().flatten()).join(" ")
 }

@@ -21,11 +21,42 @@ fn assert_error(text: &str, start: &str) {
 #[test]
 fn a_bad_field_is_named_with_its_line() {
     for (fields, start) in [
-        ("qouta = '1/s'", "qouta: unknown field; expected one of `quota`"),
+        ("qouta = '1/s'", "qouta: unknown field; did you mean `quota`?"),
+        ("zzz = 1", "zzz: unknown field; expected one of `quota`"),
         ("Key = 'ip'", "Key: unknown field"),
-        ("key = 'cookie:id'", "key: expected \"ip\" or \"header:NAME\", found `cookie:id`"),
-        ("key = 'header:x y'", "key: expected \"ip\""),
-        ("key = 'header:'", "key: expected \"ip\""),
+        ("key = 'cokie:id'", "key: expected one of `ip`, `header:NAME`"),
+        ("key = 'header:x y'", "key: expected the name of a header"),
+        ("key = 'header:'", "key: expected one of `ip`"),
+        ("key = []", "key: expected at least one item"),
+        ("key = 'ip/129'", "key: expected `ip/24` for IPv4"),
+        (
+            "key = 'param:id'\nwhen.path = '/{x}'",
+            "key: `param:id` is a key for a limit whose `when`",
+        ),
+        ("when = '/login'", "when: expected a table such as"),
+        ("when = {}", "when: expected a condition"),
+        ("when.paths = '/a'", "when.paths: unknown field; did you mean `path`?"),
+        ("when.path = 'login'", "when.path: expected a path that starts with `/`"),
+        ("when.path = '/api/*'", "when.path: expected each segment to be plain text"),
+        ("when.path = '/users/:id'", "when.path: expected each segment"),
+        ("when.path = '/{id}.json'", "when.path: expected each segment"),
+        ("when.path = '/{*a}/b'", "when.path: expected `{*name}` only at the end"),
+        ("when.path = '/a?b=1'", "when.path: expected a path with no query"),
+        ("when.method = 'PSOT'", "when.method: unknown method `PSOT`; did you mean `POST`?"),
+        ("when.method = 'GET, POST'", "when.method: expected \"POST\" or a list"),
+        ("unless.method = 'HEAD'", "unless.method: `HEAD` counts as `GET`"),
+        ("when.host = '*.example.com'", "when.host: expected a host"),
+        ("when.header = 'x-a'", "when.header: expected a table such as"),
+        ("when.header.x-a = ''", "when.header.x-a: expected some text"),
+        ("when_missing = 'skip'\nkey = 'ip'", "when_missing: applies only with a `key` that a"),
+        ("refund_on = 'success'", "refund_on: expected a status such as 304"),
+        ("refund_on = '9xx'", "refund_on: expected a status"),
+        ("max_queue = 5", "max_queue: applies only with `max_wait`"),
+        ("overrides.a = '1/s'\nkey = ['ip', 'path']", "overrides: expected a key of 2 parts"),
+        (
+            "overrides.a = { quota = '1/s', until = 'May' }\nkey = 'host'",
+            "overrides.until: expected a date",
+        ),
         ("algorithm = 'leaky'", "algorithm: expected one of `gcra`"),
         ("concurrency = 1", "concurrency: a limit has `quota` or `concurrency`"),
         ("shadow = 'true'", "shadow: expected `true` or `false`, without quotes, found a string"),
@@ -40,7 +71,10 @@ fn a_bad_field_is_named_with_its_line() {
         ("at_once = 2", "at_once: applies only with `algorithm = \"leaky_bucket\"`"),
         ("leased = true", "leased: applies only with `shared = true`"),
         ("tiers.pro = '1,000/s'\nkey = 'ip'", "tiers.pro: expected the count"),
-        ("overrides.'10.0.0.0/8' = '1/s'\nkey = 'ip'", "overrides: expected the key to be one"),
+        (
+            "overrides.'10.0.0/8' = '1/s'\nkey = 'ip'",
+            "overrides: expected the key to be an address",
+        ),
         ("overrides = { 10.0.0.1 = '1/s' }\nkey = 'ip'", "overrides: a key that has a dot"),
         ("overrides = { '::2' = '1/s', '::3' = '2/s' }\nkey = 'ip'", "overrides: an earlier"),
     ] {
@@ -84,7 +118,8 @@ fn a_bad_resource_or_setting_is_named_with_its_line() {
     }
     for (setting, start) in [
         ("trusted_proxies = ['10.0.0/8']", "trusted_proxies: expected an address or a network"),
-        ("forwarded_header = 'X-Real-IP'", "forwarded_header: expected one of `X-Forwarded-For`"),
+        ("forwarded_header = 'X Real IP'", "forwarded_header: expected the name of a header"),
+        ("exempt = ['office']", "exempt: expected an address or a network"),
         ("forwarded_header = 'Forwarded'", "forwarded_header: applies only with `trusted_proxies`"),
         ("ipv6_prefix = 129", "ipv6_prefix: expected an IPv6 prefix of 1 to 128"),
     ] {
@@ -114,8 +149,8 @@ fn stated_sizes_are_enforced() {
         let names: Vec<_> = (0..count).map(|nth| format!("l{nth}")).collect();
         format!("resources.api = {names:?}\n{}", limits(count).collect::<String>())
     };
-    assert_eq!(admits(&rules(&listing(8)), 2, ANYONE), 1);
-    assert_error(&listing(9), "line 1: resources.api: a resource has at most 8 limits");
+    assert_eq!(admits(&rules(&listing(64)), 2, ANYONE), 1);
+    assert_error(&listing(65), "line 1: resources.api: a resource has at most 64 limits");
     assert_error(&listing(1_025), "line 1026: limits.l1024: a file has at most 1024 limits");
 
     let tiers: String = (0..65).map(|nth| format!("tiers.t{nth} = '1/s'\n")).collect();
@@ -127,7 +162,7 @@ fn stated_sizes_are_enforced() {
     let good = file("quota = '9/s'");
     let padded = |len: usize| format!("{good}{}", "#".repeat(len - good.len()));
     rules(&padded(1 << 20));
-    assert_error(&padded((1 << 20) + 1), "expected rules of at most 1048576 bytes");
+    assert_error(&padded((32 << 20) + 1), "expected rules of at most 33554432 bytes");
     for deep in [format!("a = {}", "[".repeat(500_000)), format!("{}a = 1", "a.".repeat(500_000))] {
         assert!(error(&deep).len() < 200);
     }
@@ -157,7 +192,7 @@ fn an_error_from_a_file_starts_with_its_path() {
     for (path, cause) in [
         (scratch_file("typo.toml", file("qouta = '1/s'")), ": line 2: "),
         (scratch_file("utf16.toml", utf16), ": expected a file saved as UTF-8"),
-        (scratch_file("huge.toml", "é".repeat(1 << 20)), ": expected rules of at most"),
+        (scratch_file("huge.toml", "é".repeat(17 << 20)), ": expected rules of at most"),
         ("missing.toml".into(), ": "),
     ] {
         let error = Rules::load(&path).unwrap_err().to_string();

@@ -1,6 +1,5 @@
 //! Each field does what it says.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use tickgate::rules::{Caller, CheckError, Rules};
@@ -9,7 +8,9 @@ use tickgate::{
     TokenBucket, WarmUp,
 };
 
-use crate::support::{ALICE, ANYONE, BOB, admits, file, on_clock, remaining, rules, scratch_file};
+use crate::support::{
+    ALICE, ANYONE, BOB, admits, file, from, on_clock, refusal, remaining, rules, scratch_file,
+};
 
 const LAYERED: &str = r#"
 trusted_proxies = ["10.0.0.0/8"]
@@ -24,10 +25,6 @@ quota = "30/s"
 [resources]
 api = ["per_user", "everyone"]
 "#;
-
-fn from(address: &str) -> Caller<'static> {
-    Caller::new().address(address.parse::<IpAddr>().unwrap())
-}
 
 fn assert_is_layered(rules: &Rules) {
     let alice = Caller::new().headers(&[("X-User-Id", "alice")]);
@@ -116,7 +113,7 @@ fn overrides_tiers_and_costs_pick_a_keys_quota() {
     let limit = "quota = '2/hour'\nkey = 'header:u'\ntiers.pro = '6/hour'\noverrides.bob = '0/s'";
     let rules = rules(&file(limit));
     assert_eq!(admits(&rules, 9, ALICE.tier("pro").cost(2)), 3);
-    assert_eq!(admits(&rules, 9, ALICE.tier("unheard of")), 2);
+    assert_eq!(admits(&rules, 9, ALICE.headers(&[("u", "eve")]).tier("unheard of")), 2);
     assert_eq!(admits(&rules, 9, BOB.tier("pro")), 0);
 
     rules.reload(&file("quota = '2/hour'\nignore_cost = true")).unwrap();
@@ -134,7 +131,8 @@ fn a_pass_holds_its_permits() {
 
 #[test]
 fn max_keys_bounds_the_table() {
-    let rules = rules(&file("quota = '1/hour'\nkey = 'header:u'\nmax_keys = 1"));
+    let rules =
+        rules(&file("quota = '1/hour'\nkey = 'header:u'\nmax_keys = 1\nwhen_full = 'refuse'"));
     assert_eq!(admits(&rules, 1, ALICE), 1);
     let Err(CheckError::Denied(denied)) = rules.check("api", &BOB) else { panic!() };
     assert_eq!(denied.reason(), Reason::TableFull);
@@ -177,4 +175,64 @@ fn a_check_allocates_nothing() {
     let check = || assert!(rules.check("api", &caller).is_ok());
     check();
     assert_eq!(allocation_counter::measure(check).count_total, 0);
+}
+
+#[test]
+fn a_pass_is_refunded_for_the_statuses_that_its_limit_lists() {
+    let rules = rules(&file("quota = '5/hour'\nrefund_on = ['2XX', '304']"));
+    [200, 299, 304, 303, 401]
+        .into_iter()
+        .for_each(|status| rules.check("api", &ANYONE).unwrap().finish(status));
+    assert_eq!(remaining(&rules, ANYONE), 3);
+}
+
+#[test]
+fn a_file_holds_100_000_overrides() {
+    let overrides = (0..100_000).map(|nth| format!("customer-{nth:032} = '{}/hour'\n", nth + 2));
+    let rules = rules(&file(&format!(
+        "quota = '1/s'\nkey = 'header:u'\n[limits.a.overrides]\n{}",
+        String::from_iter(overrides)
+    )));
+    assert_eq!(
+        remaining(&rules, ANYONE.headers(&[("u", &format!("customer-{:032}", 99_999))])),
+        100_001
+    );
+}
+
+#[test]
+fn a_lockout_starts_at_the_last_failure() {
+    let limit = "quota = '2/min'\nalgorithm = 'sliding_log'\nlockout = '15min'\nrefund_on = '2xx'";
+    let (rules, clock) = on_clock(&file(limit));
+    for status in [401, 200, 200, 401] {
+        rules.check("api", &ANYONE).unwrap().finish(status);
+        clock.advance(Duration::from_secs(1));
+    }
+    let denied = refusal(&rules, ANYONE);
+    assert_eq!(
+        (denied.reason(), denied.retry_after()),
+        (Reason::Blocked, Some(Duration::from_secs(899)))
+    );
+}
+
+#[cfg(feature = "calendar")]
+#[test]
+fn a_day_ends_at_midnight_in_the_files_zone() {
+    let rules =
+        rules(&file("quota = '1/day'\nalgorithm = 'fixed_window'\ntime_zone = 'Asia/Tokyo'"));
+    assert_eq!(admits(&rules, 1, ANYONE), 1);
+    assert_eq!(refusal(&rules, ANYONE).retry_after(), Some(Duration::from_secs(15 * 3_600)));
+}
+
+#[test]
+fn an_override_that_ends_gives_way_to_the_next_narrowest() {
+    let (rules, clock) = on_clock(&file(
+        "concurrency = 1\nkey = 'ip'\n[limits.a.overrides]\n'10.0.0.0/8' = 2\n\
+         '10.1.0.0/16' = { concurrency = 3, until = '1970-01-02' }\n\
+         '10.1.0.1' = { concurrency = 4, until = 1970-01-01T03:00:00+02:00 }",
+    ));
+    let after = |seconds| {
+        clock.set(Duration::from_secs(seconds));
+        admits(&rules, 9, from("10.1.0.1"))
+    };
+    assert_eq!([3_599, 3_600, 86_399, 86_400].map(after), [4, 3, 3, 2]);
 }

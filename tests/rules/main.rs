@@ -2,8 +2,12 @@
 
 mod errors;
 mod format;
+mod matching;
 mod metrics;
 mod mutated;
+mod on_call;
 mod reload;
 mod serde;
+mod sites;
 mod support;
+mod watch;

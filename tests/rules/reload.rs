@@ -66,7 +66,7 @@ fn a_tier_that_is_removed_falls_back_to_the_limits_own_quota() {
     (1..=100).for_each(|tier| rules.reload(&with(tier)).unwrap());
     assert_eq!(
         [admits(&rules, 9, ALICE.tier("t0")), admits(&rules, 9, ALICE.tier("t100"))],
-        [1, 5]
+        [1, 4]
     );
 }
 

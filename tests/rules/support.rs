@@ -1,7 +1,8 @@
+use std::net::IpAddr;
 use std::path::PathBuf;
 
-use tickgate::ManualClock;
 use tickgate::rules::{Caller, CheckError, Rules};
+use tickgate::{Denied, ManualClock};
 
 pub const ALICE: Caller<'_> = Caller::new().headers(&[("u", "alice")]);
 pub const BOB: Caller<'_> = Caller::new().headers(&[("u", "bob")]);
@@ -39,4 +40,15 @@ pub fn scratch_file(name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
     let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
     std::fs::write(&path, contents).unwrap();
     path
+}
+
+pub fn from(address: &str) -> Caller<'static> {
+    Caller::new().address(address.parse::<IpAddr>().unwrap())
+}
+
+pub fn refusal(rules: &Rules, caller: Caller<'_>) -> Denied {
+    match rules.check("api", &caller) {
+        Err(CheckError::Denied(denied)) => denied,
+        other => panic!("{other:?}"),
+    }
 }

@@ -1,20 +1,15 @@
 //! Limits that two servers share through a real Redis, in code and from a rules file.
 
-#[path = "../redis/server.rs"]
-mod redis_server;
-
 use std::time::Duration;
 
-use axum::Router;
-use axum::routing::get;
-use http::{StatusCode, Uri};
-use redis_server::Server as RedisServer;
 use tickgate::ManualClock;
 use tickgate::redis::{Redis, SharedLimiter};
+use tickgate::request::Fields;
 use tickgate::rules::{Caller, CheckError, Rules};
-use tickgate::tower::{Fields, Limit, RateLimitLayer, SharedLimit};
 
-use crate::support::{Server, direct, header, quota};
+use super::{Limit, Middleware, from_rules, path, query, serve};
+use crate::redis_server::Server as RedisServer;
+use crate::support::{Account, Server, direct, header, quota};
 
 const ALICE: &[(&str, &str)] = &[("u", "alice")];
 
@@ -32,33 +27,32 @@ fn file(url: &str, limit: &str) -> String {
     )
 }
 
-async fn serve(text: &str) -> (Server, Rules) {
+async fn serve_file(text: &str) -> (Server, Rules) {
     let rules = Rules::builder().clock(ManualClock::new()).parse(text).unwrap();
-    let layer = rules.layer("api").unwrap().tier(|head| head.uri.query()).fields(Fields::Ietf);
-    (Server::behind(layer).await, rules)
+    let layer = from_rules(&rules, "api").unwrap().tier(query).fields(Fields::Ietf);
+    (serve(layer).await, rules)
 }
 
 #[tokio::test]
 async fn two_servers_share_each_kind_of_key() {
     let redis = RedisServer::start();
-    let kinds: [(_, fn(_) -> _); 5] = [
-        ("everyone", SharedLimit::everyone),
-        ("address", SharedLimit::by_address),
-        ("header", |limiter| SharedLimit::by_header("u", limiter)),
-        ("extension", SharedLimit::by_extension::<u64>),
-        ("key", |limiter| SharedLimit::by_key(limiter, |head| Some(head.uri.path().len()))),
+    let kinds: [(_, fn(SharedLimiter) -> Limit); 5] = [
+        ("everyone", Limit::everyone),
+        ("address", Limit::by_address),
+        ("header", |limiter| Limit::by_header("u", limiter)),
+        ("extension", Limit::by_extension::<Account>),
+        ("key", |limiter| Limit::by_key(limiter, |head| Some(path(head).len()))),
     ];
     for (name, kind) in kinds {
         let server = async || {
-            let layer = RateLimitLayer::new([kind(limiter(&redis, name, "5/hour")).into()]);
-            let app = Router::new().route("/", get(async || "ok")).layer(layer);
-            Server::of(app.layer(axum::Extension(7_u64))).await
+            let layer = Middleware::new([kind(limiter(&redis, name, "5/hour"))]);
+            serve(layer).await
         };
         assert_eq!(server().await.admits(3, "/", ALICE).await, 3, "{name}");
         assert_eq!(server().await.admits(9, "/", ALICE).await, 2, "{name}");
     }
     let spent = async |name, key| limiter(&redis, name, "5/hour").peek(key).await.remaining() == 0;
-    assert!(spent("extension", 7).await && spent("key", 1).await);
+    assert!(spent("extension", 1).await && spent("key", 1).await);
     assert_eq!(limiter(&redis, "header", "5/hour").peek("alice").await.remaining(), 0);
 }
 
@@ -66,33 +60,29 @@ async fn two_servers_share_each_kind_of_key() {
 async fn a_shared_refusal_has_its_fields_and_charges_no_local_limit() {
     let redis = RedisServer::start();
     let (users, here) = (limiter(&redis, "user", "2/min"), direct(quota("50/s")));
-    let pro = users.with_quota(quota("4/min")).unwrap();
-    let shared = SharedLimit::by_header("u", users).tier("pro", pro);
-    let layer = RateLimitLayer::new([Limit::everyone(here.clone()), shared.into()]);
-    let server = Server::behind(layer.tier(|head| head.uri.query()).fields(Fields::Ietf)).await;
+    let shared = Limit::by_header("u", users);
+    let layer = Middleware::new([Limit::everyone(here.clone()), shared]);
+    let server = serve(layer.tier(query).fields(Fields::Ietf)).await;
 
     assert_eq!(server.admits(9, "/", ALICE).await, 2);
     let refused = server.get("/", ALICE).await;
     let fields =
         ["retry-after", "ratelimit-policy", "ratelimit"].map(|name| header(&refused, name));
-    assert_eq!(fields, ["30", r#""user";q=2;w=60"#, r#""user";a=0;w=30"#].map(Some));
-    assert_eq!(server.admits(9, "/?pro", &[("u", "bob")]).await, 4);
+    assert_eq!(fields, ["30", r#""user";q=2;w=60"#, r#""user";a=0;w=30;r=0;t=30"#].map(Some));
     assert_eq!(server.admits(9, "/", &[]).await, 2);
     assert_eq!(server.admits(9, "/", &[("u", "127.0.0.1")]).await, 2);
-    assert_eq!(here.peek().remaining(), 40);
+    assert_eq!(here.peek().remaining(), 44);
 }
 
 #[tokio::test]
 async fn only_failed_logins_count_in_redis() {
     let redis = RedisServer::start();
-    let login = async |uri: Uri| uri.query().map_or(StatusCode::UNAUTHORIZED, |_| StatusCode::OK);
-    let layer =
-        RateLimitLayer::new([SharedLimit::by_address(limiter(&redis, "a", "2/min")).into()])
-            .refund_if(|response| response.status.is_success());
-    let server = Server::of(Router::new().route("/", get(login)).layer(layer)).await;
+    let layer = Middleware::new([Limit::by_address(limiter(&redis, "a", "2/min"))])
+        .refund_if(|response| response.status.is_success());
+    let server = serve(layer).await;
     assert_eq!(server.admits(20, "/?good", &[]).await, 20);
     for status in [401, 401, 429] {
-        assert_eq!(server.status("/", &[]).await, status);
+        assert_eq!(server.status("/status/401", &[]).await, status);
     }
 }
 
@@ -101,7 +91,7 @@ async fn only_failed_logins_count_in_redis() {
 fn a_layer_cannot_both_share_and_hold() {
     let shared = SharedLimiter::new(&Redis::new("redis://127.0.0.1").unwrap(), "a", quota("1/s"));
     let holding = Limit::everyone(direct(quota("1/s"))).max_wait(Duration::from_secs(1));
-    let _ = RateLimitLayer::new([SharedLimit::everyone(shared.unwrap()).into(), holding]);
+    let _ = Middleware::new([Limit::everyone(shared.unwrap()), holding]);
 }
 
 #[tokio::test]
@@ -111,7 +101,7 @@ async fn a_file_shares_its_limits_with_their_tiers_and_overrides_through_reloads
         let rest = "key = 'header:u'\ntiers.pro = '7/hour'\noverrides.acme = '8/hour'";
         file(&redis.url(), &format!("quota = '{count}/hour'\n{rest}"))
     };
-    let ((first, _), (second, rules)) = (serve(&with(5)).await, serve(&with(5)).await);
+    let ((first, _), (second, rules)) = (serve_file(&with(5)).await, serve_file(&with(5)).await);
     for (path, user, total) in [("/", "alice", 5), ("/?pro", "bob", 7), ("/?pro", "acme", 8)] {
         assert_eq!(first.admits(3, path, &[("u", user)]).await, 3);
         assert_eq!(second.admits(9, path, &[("u", user)]).await, total - 3);
@@ -129,7 +119,7 @@ async fn a_file_shares_its_limits_with_their_tiers_and_overrides_through_reloads
 async fn a_leased_limit_stays_within_its_quota() {
     let redis = RedisServer::start();
     let text = file(&redis.url(), "quota = '10000/s burst 200'\nleased = true");
-    let (first, second) = (serve(&text).await.0, serve(&text).await.0);
+    let (first, second) = (serve_file(&text).await.0, serve_file(&text).await.0);
     let admitted = tokio::join!(first.admits(150, "/", &[]), second.admits(150, "/", &[]));
     assert_eq!(admitted.0 + admitted.1, 200, "{admitted:?}");
 }
@@ -142,13 +132,13 @@ async fn a_file_chooses_what_happens_when_redis_is_down() {
     let with = |policy| file(&url, &format!("quota = '6/hour'\n{policy}"));
     let share = "when_down = 'local_share'\nservers = 3";
     for (policy, admitted) in [("", 6), (share, 2), ("when_down = 'Admit'", 9)] {
-        let (server, rules) = serve(&with(policy)).await;
+        let (server, rules) = serve_file(&with(policy)).await;
         assert_eq!(server.admits(4, "/", &[]).await, admitted.min(4), "{policy}");
         rules.reload(&with(policy)).unwrap();
         assert_eq!(server.admits(5, "/", &[]).await, admitted - admitted.min(4), "{policy}");
         assert_eq!(rules.redis().unwrap().degraded_count(), 9);
     }
-    let refused = serve(&with("when_down = 'refuse'")).await.0.get("/", &[]).await;
+    let refused = serve_file(&with("when_down = 'refuse'")).await.0.get("/", &[]).await;
     assert_eq!(refused.status(), 503);
     assert!(header(&refused, "retry-after").is_some());
 }

@@ -1,20 +1,37 @@
 //! A whole file, read and checked. Nothing that follows from a plan can fail.
 
+mod algorithm;
+mod condition;
+mod key;
+mod limit;
+mod node;
+mod overrides;
+
 use std::collections::BTreeMap;
 
-use super::limit_plan::{LimitPlan, NEEDS_REDIS};
-use super::node::{self, Node};
+use condition::{read_network, read_networks};
+#[cfg(feature = "redis")]
+pub(super) use limit::FIELDS;
+pub(super) use limit::LimitPlan;
+use limit::NEEDS_REDIS;
+#[cfg(feature = "redis")]
+pub(super) use node::at_least_one;
+use node::suggestion;
+pub(super) use node::{Fields, Node};
+
+use super::RulesBuilder;
 use crate::ConfigError;
-use crate::request::{Addressing, MAX_LIMITS, parse_network, quoted};
+use crate::request::{Addressing, MAX_LIMITS, Networks, quoted};
 
 pub(super) const CHECKED: &str = "the plan checked this setting";
-pub(super) const MAX_FILE_BYTES: usize = 1 << 20;
+pub(super) const MAX_FILE_BYTES: usize = 32 << 20;
 /// A keyed limit or a tier takes about 50 KB before its first key.
 const MAX_LIMITS_IN_FILE: usize = 1_024;
 const MAX_TIERS_IN_FILE: usize = 1_024;
 const MAX_NAME_BYTES: usize = 64;
 
-const TOP_FIELDS: [&str; 8] = [
+const TOP_FIELDS: [&str; 9] = [
+    "exempt",
     "trusted_proxies",
     "forwarded_header",
     "ipv6_prefix",
@@ -27,6 +44,7 @@ const TOP_FIELDS: [&str; 8] = [
 
 pub(super) struct Plan {
     pub(super) addressing: Addressing,
+    pub(super) exempt: Networks,
     pub(super) limits: BTreeMap<Box<str>, LimitPlan>,
     pub(super) resources: BTreeMap<Box<str>, Vec<Box<str>>>,
     #[cfg(feature = "redis")]
@@ -35,20 +53,25 @@ pub(super) struct Plan {
 
 impl Plan {
     /// `in_use` are the resources that the file must keep.
-    pub(super) fn parse(text: &str, in_use: &[impl AsRef<str>]) -> Result<Self, ConfigError> {
+    pub(super) fn parse(
+        text: &str,
+        in_use: &[&str],
+        options: &RulesBuilder,
+    ) -> Result<Self, ConfigError> {
         if text.len() > MAX_FILE_BYTES {
             return Err(too_large());
         }
         node::read(text, |root| {
             let top = root.fields(&TOP_FIELDS)?;
             let addressing = addressing(&top)?;
-            top.only_if(cfg!(feature = "redis"), &["redis"], NEEDS_REDIS)?;
+            let exempt = top.read("exempt", read_exempt)?.unwrap_or_default();
+            top.only_if(cfg!(feature = "redis") || options.is_offline, &["redis"], NEEDS_REDIS)?;
             top.only_if(
                 top.get("redis").is_some(),
                 &["redis_deadline", "redis_prefix"],
                 "with `redis`",
             )?;
-            let limits = top.read("limits", |limits| read_limits(limits, &addressing))?;
+            let limits = top.read("limits", |limits| read_limits(limits, &addressing, options))?;
             let limits = limits.unwrap_or_default();
             #[cfg(feature = "redis")]
             let sharing = super::shared::Sharing::read(&top, &limits)?;
@@ -60,14 +83,15 @@ impl Plan {
                     "expected a `[resources]` table with at least one resource, found none",
                 ));
             };
-            match in_use.iter().find(|name| !resources.contains_key(name.as_ref())) {
+            match in_use.iter().find(|name| !resources.contains_key(**name)) {
                 Some(name) => Err(top.get("resources").unwrap_or(&root).error(format_args!(
                     "the resource `{}` is missing, and a layer still uses it; \
                      to lift its limits, give it an empty list",
-                    quoted(name.as_ref())
+                    quoted(name)
                 ))),
                 None => Ok(Self {
                     addressing,
+                    exempt,
                     limits,
                     resources,
                     #[cfg(feature = "redis")]
@@ -80,20 +104,22 @@ impl Plan {
 
 pub(super) fn too_large() -> ConfigError {
     ConfigError::new(format!(
-        "expected rules of at most {MAX_FILE_BYTES} bytes (1 MiB), found more"
+        "expected rules of at most {MAX_FILE_BYTES} bytes (32 MiB), found more"
     ))
 }
 
-fn addressing(top: &node::Fields<'_>) -> Result<Addressing, ConfigError> {
+fn addressing(top: &Fields<'_>) -> Result<Addressing, ConfigError> {
     let mut addressing = Addressing::default();
     if let Some(proxies) = top.get("trusted_proxies") {
         let proxies = proxies.list("a list such as [\"10.0.0.0/8\"]")?;
-        let read = |proxy: &Node<'_>| proxy.check(parse_network(proxy.text("a network")?));
-        addressing = addressing.trust_networks(proxies.iter().map(read).collect::<Result<_, _>>()?);
+        addressing =
+            addressing.trust_networks(proxies.iter().map(read_network).collect::<Result<_, _>>()?);
     }
-    let headers = [("X-Forwarded-For", false), ("Forwarded", true)];
-    if top.read("forwarded_header", |header| header.choice(&headers))? == Some(true) {
-        addressing = addressing.use_forwarded();
+    if let Some(header) = top.get("forwarded_header") {
+        // These two may be spelled as loosely as any choice.
+        let usual = header.choice(&["X-Forwarded-For", "Forwarded"].map(|name| (name, name)));
+        addressing =
+            header.check(addressing.header(usual.or_else(|_| header.text("a header's name"))?))?;
     }
     let has_proxies = top.get("trusted_proxies").is_some();
     top.only_if(has_proxies, &["forwarded_header"], "with `trusted_proxies`")?;
@@ -103,9 +129,15 @@ fn addressing(top: &node::Fields<'_>) -> Result<Addressing, ConfigError> {
     }
 }
 
+fn read_exempt(list: &Node<'_>) -> Result<Networks, ConfigError> {
+    let is_empty = list.list("a list").is_ok_and(|items| items.is_empty());
+    if is_empty { Ok(Networks::default()) } else { read_networks(list) }
+}
+
 fn read_limits(
     table: &Node<'_>,
     addressing: &Addressing,
+    options: &RulesBuilder,
 ) -> Result<BTreeMap<Box<str>, LimitPlan>, ConfigError> {
     let entries = table.entries()?;
     if let Some((_, extra)) = entries.get(MAX_LIMITS_IN_FILE) {
@@ -120,8 +152,8 @@ fn read_limits(
                 "expected a name of 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_`, `-` and `.`"
             )));
         }
-        let plan = LimitPlan::read(limit, addressing)?;
-        tiers += plan.tiers.len();
+        let plan = LimitPlan::read(limit, addressing.prefixes, options)?;
+        tiers += plan.exceptions.tiers.len();
         if tiers > MAX_TIERS_IN_FILE {
             return Err(limit.error(format_args!("a file has at most {MAX_TIERS_IN_FILE} tiers")));
         }
@@ -140,7 +172,8 @@ fn read_resources(
             let limit = item.text("a limit's name")?;
             let shown = quoted(limit);
             if !limits.contains_key(limit) {
-                return Err(item.error(format_args!("unknown limit `{shown}`")));
+                let fix = suggestion(limit, limits.keys().map(|name| &**name));
+                return Err(item.error(format_args!("unknown limit `{shown}`{fix}")));
             } else if listed.iter().any(|other| &**other == limit) {
                 return Err(item.error(format_args!("the limit `{shown}` is listed twice")));
             } else if listed.len() == MAX_LIMITS {
@@ -160,7 +193,9 @@ fn read_resources(
     let entries = table.entries()?;
     // TOML puts a setting at the end of the file into the last table.
     let is_misplaced = |(name, node): &&(&str, Node<'_>)| {
-        TOP_FIELDS[..6].contains(name) && read(&(name, node.clone())).is_err()
+        !["limits", "resources"].contains(name)
+            && TOP_FIELDS.contains(name)
+            && read(&(name, node.clone())).is_err()
     };
     if let Some((_, setting)) = entries.iter().find(is_misplaced) {
         return Err(setting.error("this setting belongs above the file's first `[table]`"));

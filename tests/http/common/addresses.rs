@@ -1,18 +1,12 @@
 //! Who counts as the client.
 
-use std::convert::Infallible;
 use std::net::IpAddr;
 
-use axum::Router;
-use axum::routing::get;
-use http::{Request, Response};
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use tickgate::KeyedLimiter;
-use tickgate::tower::{Addressing, Limit, RateLimitLayer};
-use tower::ServiceBuilder;
+use tickgate::request::Addressing;
 
-use crate::support::{Headers, Server, keyed, listen, quota};
+use super::{Limit, Middleware, serve};
+use crate::support::{Headers, Server, keyed, quota};
 
 const XFF: &str = "x-forwarded-for";
 
@@ -20,14 +14,14 @@ fn behind_proxies() -> Addressing {
     Addressing::default().trust(["127.0.0.1", " 10.0.0.0/8"]).unwrap()
 }
 
-async fn serve(addressing: Addressing) -> (Server, KeyedLimiter<IpAddr>) {
+async fn by_address(addressing: Addressing) -> (Server, KeyedLimiter<IpAddr>) {
     let clients = keyed(quota("1/hour"));
-    let layer = RateLimitLayer::with_addressing([Limit::by_address(clients.clone())], addressing);
-    (Server::behind(layer).await, clients)
+    let layer = Middleware::with_addressing([Limit::by_address(clients.clone())], addressing);
+    (serve(layer).await, clients)
 }
 
 async fn assert_client(addressing: Addressing, headers: Headers<'_>, client: &str) {
-    let (server, clients) = serve(addressing).await;
+    let (server, clients) = by_address(addressing).await;
     assert_eq!(server.status("/", headers).await, 200);
     let remaining = clients.peek(client.parse::<IpAddr>().unwrap()).remaining();
     assert_eq!(remaining, 0, "{headers:?} should be charged to {client}");
@@ -78,10 +72,12 @@ async fn only_the_configured_header_counts() {
     assert_client(behind_proxies(), &both[1..], "127.0.0.1").await;
     assert_client(behind_proxies().use_forwarded(), &both, "192.0.2.2").await;
     assert_client(behind_proxies().use_forwarded(), &both[..1], "127.0.0.1").await;
+    assert_client(behind_proxies().header("X-Real-IP").unwrap(), &both, "192.0.2.3").await;
+    assert_client(Addressing::default().header("X-Real-IP").unwrap(), &both, "127.0.0.1").await;
 }
 
 async fn clients_among(addressing: Addressing, values: impl Iterator<Item = String>) -> usize {
-    let (server, _) = serve(addressing).await;
+    let (server, _) = by_address(addressing).await;
     let mut clients = 0;
     for value in values {
         clients += server.admits(1, "/", &[(XFF, &value)]).await;
@@ -138,36 +134,19 @@ fn bad_settings_are_named() {
 }
 
 #[tokio::test]
-async fn a_server_that_gives_no_peer_is_told_how_to() {
-    let layer = RateLimitLayer::new([Limit::by_address(keyed(quota("9/s")))]);
-    let app = Router::new().route("/", get(async || "ok")).layer(layer);
-    let (listener, server) = listen().await;
-    tokio::spawn(axum::serve(listener, app).into_future());
-
-    let response = server.get("/", &[]).await;
-    assert_eq!(response.status(), 500);
-    assert!(response.body().contains("into_make_service_with_connect_info"), "{response:?}");
+async fn clients_behind_nat64_are_their_ipv4_forms() {
+    let forms = ["64:ff9b::192.0.2.1", "64:ff9b::198.51.100.7", "192.0.2.1", "198.51.100.7"];
+    assert_eq!(clients_among(behind_proxies(), forms[..2].iter().map(|&f| f.into())).await, 2);
+    assert_eq!(clients_among(behind_proxies(), forms.into_iter().map(Into::into)).await, 2);
+    // It is not the proxy that has the same IPv4 address.
+    assert_client(behind_proxies(), &[(XFF, "192.0.2.1, 64:ff9b::10.0.0.1")], "10.0.0.1").await;
 }
 
 #[tokio::test]
-async fn plain_hyper_gives_the_peer_as_an_extension() {
-    let clients = keyed(quota("2/hour"));
-    let layer = RateLimitLayer::new([Limit::by_address(clients.clone())]);
-    let (listener, server) = listen().await;
-    tokio::spawn(async move {
-        while let Ok((stream, peer)) = listener.accept().await {
-            let service = ServiceBuilder::new()
-                .map_request(move |mut request: Request<_>| {
-                    request.extensions_mut().insert(peer);
-                    request
-                })
-                .layer(layer.clone())
-                .service_fn(async |_| Ok::<_, Infallible>(Response::new(String::from("ok"))));
-            let connection = hyper::server::conn::http1::Builder::new()
-                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
-            tokio::spawn(connection);
-        }
-    });
-    assert_eq!(server.admits(5, "/", &[]).await, 2);
-    assert_eq!(clients.peek(IpAddr::from([127, 0, 0, 1])).remaining(), 0);
+async fn a_handler_is_told_the_client_and_the_answer_if_it_asks() {
+    let limit = Limit::by_address(keyed(quota("5/hour")));
+    let plain = Middleware::with_addressing([limit], behind_proxies());
+    for (limits, told) in [(plain.clone(), ""), (plain.extensions(), "2001:db8::7 3 left")] {
+        assert_eq!(serve(limits).await.get("/told", &[(XFF, "2001:db8::7")]).await.body(), told);
+    }
 }

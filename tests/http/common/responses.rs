@@ -1,14 +1,15 @@
 //! What clients are told.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use axum::Router;
-use axum::response::Redirect;
-use axum::routing::get;
-use http::{Response, StatusCode};
-use tickgate::tower::{Fields, Limit, RateLimitLayer};
-use tickgate::{Algorithm, Concurrency, KeyedLimiter, Limiter, ManualClock, Quota, SlidingLog};
+use http::Response;
+use tickgate::request::Fields;
+use tickgate::{
+    Algorithm, Concurrency, FixedWindow, KeyedLimiter, Limiter, ManualClock, Quota, SlidingLog,
+};
 
+use super::{Limit, Middleware, query, serve};
 use crate::support::{Server, direct, header, quota};
 
 fn named(name: &'static str, algorithm: impl Into<Algorithm>) -> Limit {
@@ -16,7 +17,7 @@ fn named(name: &'static str, algorithm: impl Into<Algorithm>) -> Limit {
 }
 
 async fn with_fields(limits: impl IntoIterator<Item = Limit>) -> Server {
-    Server::behind(RateLimitLayer::new(limits).fields(Fields::Both)).await
+    serve(Middleware::new(limits).fields(Fields::Both)).await
 }
 
 /// The policy and the standing, each checked to be a structured field.
@@ -38,7 +39,7 @@ async fn retry_after_is_rounded_up_and_true() {
     for (limit, seconds) in [("1/200ms", 1), ("1/2s", 2), ("1/2001ms", 3), ("1/day", 86_400)] {
         let clock = ManualClock::new();
         let limiter = Limiter::builder(quota(limit)).clock(clock.clone()).build();
-        let server = Server::behind(RateLimitLayer::new([Limit::everyone(limiter)])).await;
+        let server = serve(Middleware::new([Limit::everyone(limiter)])).await;
         let admitted = server.get("/", &[]).await;
         assert_eq!((header(&admitted, "ratelimit"), x_fields(&admitted)), (None, [None; 3]));
 
@@ -52,8 +53,8 @@ async fn retry_after_is_rounded_up_and_true() {
 
 #[tokio::test]
 async fn a_cost_that_can_never_fit_gets_no_retry_after() {
-    let layer = RateLimitLayer::new([Limit::everyone(direct(quota("5/s")))]).cost(|_| 6);
-    let refused = Server::behind(layer).await.get("/", &[]).await;
+    let layer = Middleware::new([Limit::everyone(direct(quota("5/s")))]).cost(|_| 6);
+    let refused = serve(layer).await.get("/", &[]).await;
     assert_eq!((refused.status().as_u16(), header(&refused, "retry-after")), (429, None));
     assert!(refused.body().contains("more than the limit"));
 }
@@ -63,13 +64,13 @@ async fn fields_describe_the_tightest_limit_and_then_the_one_that_refuses() {
     let server =
         with_fields([named("all", quota("50/s")), named("user", quota("6/min burst 2"))]).await;
     let first = server.get("/", &[]).await;
-    assert_eq!(ietf(&first), [r#""user";q=6;w=60"#, r#""user";a=1;w=10"#]);
+    assert_eq!(ietf(&first), [r#""user";q=6;w=60"#, r#""user";a=1;w=10;r=1;t=10"#]);
     assert_eq!(x_fields(&first), ["2", "1", "10"].map(Some));
-    assert_eq!(ietf(&server.get("/", &[]).await)[1], r#""user";a=0;w=20"#);
+    assert_eq!(ietf(&server.get("/", &[]).await)[1], r#""user";a=0;w=10;r=0;t=10"#);
 
     let refused = server.get("/", &[]).await;
     assert_eq!(header(&refused, "retry-after"), Some("10"));
-    assert_eq!(ietf(&refused), [r#""user";q=6;w=60"#, r#""user";a=0;w=10"#]);
+    assert_eq!(ietf(&refused), [r#""user";q=6;w=60"#, r#""user";a=0;w=10;r=0;t=10"#]);
     assert_eq!(x_fields(&refused), ["2", "0", "10"].map(Some));
 }
 
@@ -108,8 +109,8 @@ async fn a_key_is_told_its_own_quota() {
     users.set_override("acme", quota("500/hour")).unwrap();
     users.set_override("monitor", Quota::unlimited()).unwrap();
     users.set_tier("pro", quota("20/s")).unwrap();
-    let layer = RateLimitLayer::new([Limit::by_header("u", users)]).tier(|head| head.uri.query());
-    let server = Server::behind(layer.fields(Fields::Ietf)).await;
+    let layer = Middleware::new([Limit::by_header("u", users)]).tier(query);
+    let server = serve(layer.fields(Fields::Ietf)).await;
 
     let acme = server.get("/", &[("u", "acme")]).await;
     assert_eq!((ietf(&acme)[0], x_fields(&acme)), (r#""u";q=500;w=3600"#, [None; 3]));
@@ -124,34 +125,36 @@ async fn shadow_limits_and_redirections_get_no_fields() {
     let response = with_fields([Limit::everyone(trial)]).await.get("/", &[]).await;
     assert_eq!((header(&response, "ratelimit"), x_fields(&response)), (None, [None; 3]));
 
-    let layer = RateLimitLayer::new([named("a", quota("1/s"))]).fields(Fields::Ietf);
-    let app = Router::new().route("/", get(async || Redirect::to("/there"))).layer(layer);
-    assert_eq!(header(&Server::of(app).await.get("/", &[]).await, "ratelimit"), None);
+    let layer = Middleware::new([named("a", quota("1/s"))]).fields(Fields::Ietf);
+    assert_eq!(header(&serve(layer).await.get("/status/303", &[]).await, "ratelimit"), None);
 }
 
 #[tokio::test]
-async fn nested_layers_list_both_limits_and_keep_the_tighter() {
-    for (inner, outer) in [("2/s", "9/s"), ("9/s", "2/s")] {
-        let layer =
-            |name, text| RateLimitLayer::new([named(name, quota(text))]).fields(Fields::Both);
-        let app = Router::new().route("/", get(async || "ok"));
-        let server = Server::of(app.layer(layer("in", inner)).layer(layer("out", outer))).await;
-        let response = server.get("/", &[]).await;
-        assert_eq!(response.headers().get_all("ratelimit").iter().count(), 2);
-        assert_eq!(x_fields(&response), ["2", "1", "1"].map(Some));
+async fn a_client_is_told_when_more_comes_not_when_all_is_back() {
+    let hourly = quota("60/hour");
+    for (algorithm, wait) in
+        [(Algorithm::from(hourly), 60), (FixedWindow::new(hourly).into(), 3_600)]
+    {
+        let server = with_fields([named("a", algorithm)]).await;
+        assert_eq!(server.admits(58, "/", &[]).await, 58);
+        for left in [1, 0] {
+            let response = server.get("/", &[]).await;
+            assert_eq!(ietf(&response)[1], format!(r#""a";a={left};w={wait};r={left};t={wait}"#));
+            assert_eq!(x_fields(&response)[2], Some(&*wait.to_string()));
+        }
     }
 }
 
 #[tokio::test]
-async fn a_handler_replaces_the_refusal() {
-    let layer = RateLimitLayer::new([named("search", quota("1/5s"))]);
-    let server = Server::behind(layer.on_refusal(|request, denied, mut response| {
-        *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
-        response.map(|_| format!("{} by {}", request.uri, denied.name().unwrap()).into())
-    }))
-    .await;
-    assert_eq!(server.get("/q", &[]).await.body(), "ok");
-    let refused = server.get("/q", &[]).await;
-    assert_eq!((refused.status().as_u16(), &**refused.body()), (503, "/q by search"));
-    assert_eq!(header(&refused, "retry-after"), Some("5"));
+async fn jitter_spreads_the_retries_and_is_never_early() {
+    let limits = Middleware::new([named("a", quota("1/min"))]).fields(Fields::XRateLimit);
+    let server = serve(limits.jitter(Duration::from_secs(10))).await;
+    assert_eq!(server.status("/", &[]).await, 200);
+    let mut waits = BTreeSet::new();
+    for _ in 0..50 {
+        let refused = server.get("/", &[]).await;
+        assert_eq!(header(&refused, "retry-after"), x_fields(&refused)[2]);
+        waits.insert(header(&refused, "retry-after").unwrap().parse::<u64>().unwrap());
+    }
+    assert!(waits.len() > 3 && waits.iter().all(|wait| (60..=70).contains(wait)), "{waits:?}");
 }

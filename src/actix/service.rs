@@ -1,0 +1,160 @@
+//! One request's way through the middleware.
+
+use std::fmt;
+use std::future::{Ready, poll_fn, ready};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use actix_web::body::EitherBody;
+use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
+use actix_web::{HttpMessage, HttpRequest};
+use pin_project_lite::pin_project;
+
+use super::body::{OnResponse, ResponseBody};
+use crate::request::middleware::{Action, Deferred, Settings};
+use crate::request::{Middleware, Unsent};
+
+type Response<B> = ServiceResponse<EitherBody<ResponseBody<B>>>;
+
+/// A service behind a [`RateLimit`](super::RateLimit).
+pub struct RateLimitService<S> {
+    inner: Rc<S>,
+    settings: Arc<Settings<HttpRequest>>,
+}
+
+impl<S, B: 'static> Transform<S, ServiceRequest> for Middleware<HttpRequest>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>> + 'static,
+{
+    type Response = Response<B>;
+    type Error = S::Error;
+    type Transform = RateLimitService<S>;
+    type InitError = ();
+    type Future = Ready<Result<RateLimitService<S>, ()>>;
+
+    fn new_transform(&self, inner: S) -> Self::Future {
+        ready(Ok(RateLimitService { inner: Rc::new(inner), settings: Arc::clone(&self.0) }))
+    }
+}
+
+impl<S, B: 'static> Service<ServiceRequest> for RateLimitService<S>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>> + 'static,
+{
+    type Response = Response<B>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S::Future, B, S::Error>;
+
+    forward_ready!(inner);
+
+    #[inline]
+    fn call(&self, request: ServiceRequest) -> Self::Future {
+        let state = match self.settings.decide(request.request(), Some(request.request())) {
+            Ok(Action::Proceed(mut on_response)) => {
+                if let Some(on_response) = &mut on_response {
+                    on_response.tell_handler(&mut *request.extensions_mut());
+                }
+                State::Called { future: self.inner.call(request), on_response }
+            }
+            Ok(Action::Respond(response)) => {
+                State::Answered { response: Some(request.into_response(*response)) }
+            }
+            Err(deferred) => {
+                let service =
+                    Self { inner: Rc::clone(&self.inner), settings: Arc::clone(&self.settings) };
+                State::Held { future: Box::pin(service.hold(deferred, request)) }
+            }
+        };
+        ResponseFuture { state }
+    }
+}
+
+impl<S> RateLimitService<S> {
+    async fn hold<B>(
+        self,
+        deferred: Box<Deferred>,
+        request: ServiceRequest,
+    ) -> Result<Response<B>, S::Error>
+    where
+        S: Service<ServiceRequest, Response = ServiceResponse<B>>,
+    {
+        let head = request.request();
+        let mut on_response = match self.settings.decide_later(&deferred, head, head).await {
+            Action::Respond(response) => {
+                return Ok(request.into_response(*response).map_into_right_body());
+            }
+            Action::Proceed(on_response) => on_response,
+        };
+        if let Some(on_response) = &mut on_response {
+            on_response.tell_handler(&mut *request.extensions_mut());
+        }
+        poll_fn(|context| self.inner.poll_ready(context)).await?;
+        let (response, unsent) = finish(on_response, self.inner.call(request).await?);
+        unsent.send().await;
+        Ok(response)
+    }
+}
+
+#[inline]
+fn finish<B>(
+    mut on_response: Option<Box<OnResponse>>,
+    response: ServiceResponse<B>,
+) -> (Response<B>, Unsent) {
+    let (head, status) = (response.response().head(), response.status().as_u16());
+    let unsent = on_response.as_mut().map(|it| it.refund(head, status, &head.headers));
+    let response = response.map_body(|head, body| {
+        let permits = on_response.and_then(|it| it.finish(status, &mut head.headers));
+        EitherBody::left(ResponseBody::new(body, permits))
+    });
+    (response, unsent.unwrap_or_default())
+}
+
+pin_project! {
+    /// The response of a [`RateLimitService`].
+    pub struct ResponseFuture<F, B, E> {
+        #[pin]
+        state: State<F, B, E>,
+    }
+}
+
+pin_project! {
+    #[project = Projected]
+    enum State<F, B, E> {
+        Called { #[pin] future: F, on_response: Option<Box<OnResponse>> },
+        Answered { response: Option<ServiceResponse> },
+        Held { future: Pin<Box<dyn Future<Output = Result<Response<B>, E>>>> },
+    }
+}
+
+impl<F: Future<Output = Result<ServiceResponse<B>, E>>, B, E> Future for ResponseFuture<F, B, E> {
+    type Output = Result<Response<B>, E>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.project().state.project() {
+            // Nothing is left to send: a request with a shared limit is `Held`.
+            Projected::Called { future, on_response } => {
+                future.poll(context).map_ok(|response| finish(on_response.take(), response).0)
+            }
+            Projected::Answered { response } => {
+                let response = response.take().expect("a future is not polled after it is ready");
+                Poll::Ready(Ok(response.map_into_right_body()))
+            }
+            Projected::Held { future } => future.as_mut().poll(context),
+        }
+    }
+}
+
+impl<S> fmt::Debug for RateLimitService<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimitService").finish_non_exhaustive()
+    }
+}
+
+impl<F, B, E> fmt::Debug for ResponseFuture<F, B, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,93 @@
+//! Which limits apply to a request, and under which keys.
+
+use std::fmt;
+
+use super::{Caller, CheckError, Rules};
+use crate::Quota;
+use crate::request::{RequestKey, RequestLimit, Skipped};
+
+/// Whether one limit applies to a request. It prints as a sentence.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    limit: String,
+    quota: Quota,
+    is_concurrency: bool,
+    key: Result<RequestKey<'static>, Skipped>,
+}
+
+impl Rules {
+    /// Tells of every limit of `resource`, in order, whether it applies. It charges nothing.
+    ///
+    /// ```
+    /// use tickgate::rules::{Caller, Rules};
+    ///
+    /// let rules: Rules = r#"
+    ///     limits.writes = { quota = "9/s", key = "host", when = { method = "POST" } }
+    ///     resources.site = ["writes"]
+    /// "#.parse()?;
+    /// let told = rules.explain("site", &Caller::new().method("POST").uri("http://Example.com/"))?;
+    /// assert_eq!(told[0].to_string(), "writes: applies, under the key `example.com`");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If there is no such resource, or `caller` lacks an address, method or URI that is needed.
+    pub fn explain(
+        &self,
+        resource: &str,
+        caller: &Caller<'_>,
+    ) -> Result<Vec<Explanation>, CheckError> {
+        let set = self.resource(resource)?;
+        set.require_route(caller)?;
+        let explain = |(limit, key): (&std::sync::Arc<RequestLimit>, _)| Explanation {
+            limit: limit.reporting().name.to_string(),
+            quota: limit.store.quota(),
+            is_concurrency: limit.store.gives_permits(),
+            key,
+        };
+        Ok(set.limits.iter().zip(set.explain(caller)?).map(explain).collect())
+    }
+}
+
+impl Explanation {
+    /// The limit's name.
+    pub fn limit(&self) -> &str {
+        &self.limit
+    }
+
+    /// The limit's own quota, before any tier or override.
+    pub fn quota(&self) -> Quota {
+        self.quota
+    }
+
+    /// Whether it limits work in flight. The quota's burst is then the number of permits.
+    pub fn is_concurrency(&self) -> bool {
+        self.is_concurrency
+    }
+
+    /// The request's key, or `None` if the limit does not apply.
+    pub fn key(&self) -> Option<&RequestKey<'static>> {
+        self.key.as_ref().ok()
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.limit)?;
+        f.write_str(match &self.key {
+            Ok(RequestKey::Everyone) => "applies, with one budget for everyone",
+            Ok(RequestKey::Unknown) => "refuses, since the key is missing",
+            Ok(RequestKey::Missing(address)) => {
+                return write!(f, "applies, under the address {address}, since the key is missing");
+            }
+            Ok(key) => {
+                return write!(f, "applies, under the key `{}`", key.to_string().escape_debug());
+            }
+            Err(Skipped::Exempt) => "skipped, since the address is exempt",
+            Err(Skipped::When) => "skipped, since `when` does not hold",
+            Err(Skipped::Unless) => "skipped, since `unless` holds",
+            Err(Skipped::KeyMissing) => "skipped, since the key is missing",
+        })
+    }
+}

@@ -1,0 +1,191 @@
+//! One `[limits.NAME]` table, read and checked.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::algorithm::read_algorithm;
+use super::condition::read_conditions;
+use super::key::read_key;
+use super::node::{Node, at_least_one};
+use super::overrides::Exceptions;
+use crate::request::{
+    Condition, KeySource, Local, Part, Prefixes, RequestLimit, Statuses, Store, WhenMissing,
+    default_max_wait,
+};
+use crate::rules::RulesBuilder;
+use crate::time::{Nanos, nanos};
+use crate::{Algorithm, ConfigError, WhenFull};
+
+pub(super) const NEEDS_REDIS: &str = "if tickgate is built with the feature `redis`";
+
+pub(crate) const FIELDS: &[&str] = &[
+    "quota",
+    "concurrency",
+    "key",
+    "when",
+    "unless",
+    "when_missing",
+    "algorithm",
+    "max_wait",
+    "max_queue",
+    "refund_on",
+    "lockout",
+    "time_zone",
+    "when_full",
+    "shadow",
+    "max_keys",
+    "ignore_cost",
+    "overrides",
+    "tiers",
+    "starting_at",
+    "stepped",
+    "at_once",
+    "warm_up",
+    "cold_factor",
+    "shared",
+    "leased",
+    "when_down",
+    "servers",
+];
+
+const WHEN_MISSING: [(&str, WhenMissing); 3] = [
+    ("address", WhenMissing::UseAddress),
+    ("skip", WhenMissing::Skip),
+    ("refuse", WhenMissing::Refuse),
+];
+
+const WHEN_FULL: [(&str, WhenFull); 3] = [
+    ("evict_lightest", WhenFull::EvictLightest),
+    ("refuse", WhenFull::Refuse),
+    ("admit", WhenFull::Admit),
+];
+
+pub(crate) struct LimitPlan {
+    pub(crate) algorithm: Algorithm,
+    pub(crate) exceptions: Exceptions,
+    pub(crate) key: KeySource,
+    pub(crate) max_wait: Nanos,
+    pub(crate) max_queue: Option<u32>,
+    pub(crate) shared: bool,
+    pub(crate) shadow: bool,
+    pub(crate) max_keys: Option<usize>,
+    pub(crate) when_full: WhenFull,
+    pub(crate) lockout: Option<Duration>,
+    when: Vec<Arc<Condition>>,
+    unless: Vec<Arc<Condition>>,
+    when_missing: WhenMissing,
+    refund_on: Option<Statuses>,
+    ignores_cost: bool,
+}
+
+impl LimitPlan {
+    pub(super) fn read(
+        table: &Node<'_>,
+        prefixes: Prefixes,
+        options: &RulesBuilder,
+    ) -> Result<Self, ConfigError> {
+        let fields = table.fields(FIELDS)?;
+        let (choice, amount) = read_algorithm(table, &fields)?;
+        let conditions = |name| fields.read(name, |node| read_conditions(node, prefixes));
+        let when = conditions("when")?.unwrap_or_default();
+        let key = fields
+            .read("key", |key| read_key(key, prefixes, &when))?
+            .unwrap_or(KeySource::Everyone);
+
+        let is_rate = fields.get("quota").is_some();
+        let can_be_missing =
+            |part: &Part| !matches!(part, Part::Address(_) | Part::Path | Part::Method);
+        fields.only_if(
+            is_rate,
+            &["algorithm", "ignore_cost", "refund_on", "lockout"],
+            "with `quota`",
+        )?;
+        fields.only_if(
+            !key.parts().is_empty(),
+            &["overrides", "tiers", "max_keys", "when_full"],
+            "with `key`",
+        )?;
+        fields.only_if(
+            key.parts().iter().any(can_be_missing),
+            &["when_missing"],
+            "with a `key` that a request can lack",
+        )?;
+        let shared = fields.flag("shared")?;
+        fields.only_if(
+            !shared || cfg!(feature = "redis") || options.is_offline,
+            &["shared"],
+            NEEDS_REDIS,
+        )?;
+        fields.only_if(shared, &["leased", "when_down", "servers"], "with `shared = true`")?;
+        fields.only_if(
+            !shared,
+            &["max_wait", "concurrency", "lockout", "when_full"],
+            "to a limit that is not shared",
+        )?;
+
+        let read_amount = |amount: &Node<'_>| choice.read(&fields, amount);
+        let algorithm = read_amount(&amount)?;
+        let max_wait =
+            fields.read("max_wait", Node::duration)?.map_or(default_max_wait(algorithm), nanos);
+        fields.only_if(max_wait > 0, &["max_queue"], "with `max_wait`")?;
+        let mut exceptions = Exceptions::default();
+        fields.read("tiers", |table| exceptions.read_tiers(table, &read_amount))?;
+        fields.read("overrides", |table| {
+            exceptions.read_overrides(table, (&key, prefixes), &options.clock, &read_amount)
+        })?;
+        Ok(Self {
+            algorithm,
+            exceptions,
+            key,
+            max_wait,
+            max_queue: fields.read("max_queue", at_least_one)?,
+            shared,
+            shadow: fields.flag("shadow")?,
+            max_keys: fields.read("max_keys", at_least_one)?,
+            when_full: fields
+                .read("when_full", |node| node.choice(&WHEN_FULL))?
+                .unwrap_or_default(),
+            lockout: fields.read("lockout", Node::duration)?.filter(|time| !time.is_zero()),
+            when,
+            unless: conditions("unless")?.unwrap_or_default(),
+            when_missing: fields
+                .read("when_missing", |node| node.choice(&WHEN_MISSING))?
+                .unwrap_or(WhenMissing::UseAddress),
+            refund_on: fields
+                .read("refund_on", |node| node.each(read_statuses))?
+                .map(Statuses::from),
+            ignores_cost: fields.flag("ignore_cost")?,
+        })
+    }
+
+    /// The limit as requests meet it, once its limiters are built.
+    pub(crate) fn limit(&self, store: Store, queue: Option<Local>) -> RequestLimit {
+        RequestLimit {
+            when_missing: self.when_missing,
+            max_wait: self.max_wait,
+            ignores_cost: self.ignores_cost,
+            when: self.when.clone(),
+            unless: self.unless.clone(),
+            overrides: self.exceptions.by_tier.clone(),
+            refund_on: self.refund_on.clone(),
+            queue,
+            ..RequestLimit::new(store, self.key.clone())
+        }
+    }
+}
+
+/// `"2xx"`, or one status.
+fn read_statuses(node: &Node<'_>) -> Result<RangeInclusive<u16>, ConfigError> {
+    let text = node.as_text().map(|text| text.trim().to_ascii_lowercase());
+    let range = match text.as_deref().map(|text| text.strip_suffix("xx").ok_or(text)) {
+        Some(Ok(class)) => {
+            class.parse::<u8>().ok().map(u16::from).map(|class| class * 100..=class * 100 + 99)
+        }
+        Some(Err(status)) => status.parse().ok().map(|status| status..=status),
+        None => node.number().ok().map(|status| status..=status),
+    };
+    range
+        .filter(|range| (100..600).contains(range.start()))
+        .ok_or_else(|| node.error("expected a status such as 304, or a class such as \"2xx\""))
+}
