@@ -76,6 +76,7 @@ pub use quota::{Quota, QuotaError};
 #[doc = include_str!("../docs/faster.md")]
 #[doc = include_str!("../docs/layers.md")]
 #[cfg_attr(feature = "tower", doc = include_str!("../docs/http.md"))]
+#[cfg_attr(feature = "tower", doc = include_str!("../docs/clients.md"))]
 #[cfg_attr(all(feature = "rules", feature = "tower"), doc = include_str!("../docs/rules.md"))]
 #[cfg_attr(feature = "redis", doc = include_str!("../docs/redis.md"))]
 mod manual {}

@@ -28,11 +28,15 @@
 //! ```
 
 mod body;
+mod breaker;
+mod client;
 mod layer;
 mod message;
 mod service;
 
 pub use body::ResponseBody;
+pub use breaker::{Breaker, BreakerFuture, BreakerLayer};
+pub use client::{Pace, PaceLayer};
 pub use layer::{Limit, RateLimitLayer};
 pub use service::{RateLimit, ResponseFuture};
 

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "actix")]
 mod actix;
+mod clients;
 mod grpc;
 #[cfg(feature = "redis")]
 #[path = "../redis/server.rs"]
