@@ -1,13 +1,11 @@
 //! The limiters, tested through their public API. "Promise N" is one of `docs/guarantees.md`.
 
-mod against_models;
 mod arithmetic;
 mod blocking;
 mod extremes;
 mod fast_paths;
 mod keys;
 mod layers;
-mod models;
 mod new_quota;
 mod overrides;
 mod permits;

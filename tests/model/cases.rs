@@ -5,12 +5,13 @@ use tickgate::Quota;
 
 use crate::verbs::*;
 
-const PERIODS: [Nanos; 4] = [SECOND, 60 * SECOND, 3_600 * SECOND, DAY];
+const PERIODS: [Nanos; 5] = [SECOND / 4, SECOND, 60 * SECOND, 3_600 * SECOND, DAY];
 /// The arms of `Dice::verb` and `Dice::change`, each as often as it should come up.
 const VERBS: &str = "advance advance advance approach approach peek peek check check check reserve \
     reserve cancel cancel charge refund reset permit request request start start finish finish acquire \
-    acquire abandon flood reload reload reload quota quota reconfigure tier tier override remove shadow";
-const THEMES: [&str; 7] = [
+    acquire abandon block hold settle flood reload reload reload quota quota reconfigure tier tier override remove shadow";
+const THEMES: [&str; 8] = [
+    "hold hold advance settle",
     "",
     "",
     "start start advance finish",
@@ -42,6 +43,11 @@ pub fn case(seed: u64) -> (Setup, Vec<Verb>) {
             false => Setting::new(second, dice.rate(second)),
         },
         built_at: dice.pick([0, 20_000 * DAY, 20_000 * DAY + period * 3 / 8]),
+        lockout: if main.0 != Kind::Concurrency && dice.one_in(6) {
+            dice.span().min(DAY)
+        } else {
+            0
+        },
         starting_level: has_level.then(|| dice.rng.i128(0..=main.1.burst().into())),
         is_small: arms.contains(&"flood") && !has_level,
     };
@@ -89,6 +95,9 @@ impl Dice {
             "charge" => Verb::Charge(who, cost * self.pick([1, 1, 4])),
             "refund" => Verb::Refund(who, cost),
             "reset" => Verb::Reset(who),
+            "block" => Verb::Block(who, self.span().min(DAY)),
+            "hold" => Verb::Hold(who, cost),
+            "settle" => Verb::Settle { nth, cost },
             "permit" => Verb::Permit(who, cost),
             "request" => Verb::Request(who, request_cost),
             "start" => Verb::Start(who, request_cost),
@@ -138,7 +147,7 @@ impl Dice {
 
     /// A bucket keeps time to an eighth of a nanosecond, so no token here is due that close to a tick.
     fn rate(&mut self, kind: Kind) -> Quota {
-        let count = self.pick([1, 2, 3, 5, 7, 10, 20]) * self.scale;
+        let count = self.pick([1, 2, 3, 5, 7, 10, 16, 20]) * self.scale;
         if kind == Kind::Concurrency {
             return Quota::per_second(count as u32);
         }
@@ -164,7 +173,7 @@ impl Dice {
     fn span(&mut self) -> Nanos {
         let span = self.period * self.pick([1, 1, 2, 2, 4, 5, 8, 10, 20, 30, 50]) / 20;
         match self.rng.u8(..40) {
-            0 => 30 * DAY,
+            0 => self.pick([30 * DAY, 5 * YEAR, 13 * YEAR, 19 * YEAR]),
             1..12 => self.rng.i128(0..span),
             _ => span,
         }

@@ -1,18 +1,18 @@
 //! Runs cases against a place and the model, and shrinks one on which they differ.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use tickgate::ManualClock;
 
 use crate::cases::case;
 use crate::places::{Outstanding, Place};
 use crate::reference::{Lean, Model};
-use crate::verbs::{Answer, DAY, Nanos, Setup, Verb, duration};
+use crate::verbs::{Answer, Nanos, Setup, Verb, YEAR, duration};
 
 const CASES: u64 = 400;
-/// Well within the life of a limiter.
-const LONGEST_ADVANCE: Nanos = 60 * DAY;
+/// Within the range of a manual clock.
+const END_OF_TIME: Nanos = 190 * YEAR;
 
 pub fn agrees<P: Place>(build: impl Fn(&Setup, &ManualClock) -> P) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
@@ -58,8 +58,7 @@ fn run<P: Place>(
     setup: &Setup,
     verbs: &[Verb],
 ) -> Result<usize, String> {
-    let clock = ManualClock::new();
-    clock.advance(duration(setup.built_at));
+    let clock = ManualClock::at(UNIX_EPOCH + duration(setup.built_at));
     let mut run = Run {
         place: build(setup, &clock),
         clock,
@@ -121,7 +120,7 @@ impl<P: Place> Run<P> {
             _ => return verb.clone(),
         };
         let until_due = strict.next_due().map_or(by, |due| due - strict.now);
-        Verb::Advance(by.min(until_due).clamp(0, LONGEST_ADVANCE))
+        Verb::Advance(by.min(until_due).clamp(0, END_OF_TIME - strict.now))
     }
 
     /// Tells whether the verb was done: the model must define it, and the place must have it.

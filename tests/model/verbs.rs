@@ -10,6 +10,7 @@ pub type Nanos = i128;
 
 pub const SECOND: Nanos = 1_000_000_000;
 pub const DAY: Nanos = 86_400 * SECOND;
+pub const YEAR: Nanos = 365 * DAY;
 pub const FOREVER: Nanos = u64::MAX as Nanos;
 pub const UNLIMITED: i128 = u64::MAX as i128;
 pub const KEYS: usize = 3;
@@ -101,6 +102,8 @@ pub struct Setup {
     pub main: Setting,
     pub second: Setting,
     pub built_at: Nanos,
+    /// Zero for none.
+    pub lockout: Nanos,
     pub starting_level: Option<i128>,
     /// Whether `max_keys` leaves room for only one key beyond those of the case.
     pub is_small: bool,
@@ -108,7 +111,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn of(main: Setting, second: Setting) -> Self {
-        Self { main, second, built_at: 0, starting_level: None, is_small: false }
+        Self { main, second, built_at: 0, lockout: 0, starting_level: None, is_small: false }
     }
 }
 
@@ -141,6 +144,12 @@ pub enum Verb {
     Charge(Who, i128),
     Refund(Who, i128),
     Reset(Who),
+    Block(Who, Nanos),
+    Hold(Who, i128),
+    Settle {
+        nth: usize,
+        cost: i128,
+    },
     /// `try_permit`, held until `Finish`.
     Permit(Who, i128),
     /// Asks both limits as one, for work that ends at once.
@@ -177,6 +186,8 @@ impl Verb {
             | Self::Charge(who, _)
             | Self::Refund(who, _)
             | Self::Reset(who)
+            | Self::Block(who, _)
+            | Self::Hold(who, _)
             | Self::Permit(who, _)
             | Self::Request(who, _)
             | Self::Start(who, _)

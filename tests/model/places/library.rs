@@ -77,12 +77,14 @@ fn max_keys(setup: &Setup) -> usize {
 
 fn keyed<K: AsKey<K>>(setup: &Setup, clock: &ManualClock) -> KeyedLimiter<K> {
     let builder = KeyedLimiter::builder(first_algorithm(setup)).max_keys(max_keys(setup));
-    builder.name(NAMES[0]).clock(clock.clone()).build()
+    builder.name(NAMES[0]).lockout(duration(setup.lockout)).clock(clock.clone()).build()
 }
 
 impl Library {
     pub fn direct(setup: &Setup, clock: &ManualClock) -> Self {
-        let builder = Limiter::builder(first_algorithm(setup)).name(NAMES[0]);
+        let builder = Limiter::builder(first_algorithm(setup))
+            .name(NAMES[0])
+            .lockout(duration(setup.lockout));
         Self::new(Main::Direct(builder.clock(clock.clone()).build()), setup, clock)
     }
 
@@ -101,6 +103,10 @@ impl Library {
     fn new(main: Main, setup: &Setup, clock: &ManualClock) -> Self {
         let second = Limiter::builder(algorithm(setup.second)).name(NAMES[1]).clock(clock.clone());
         Self { main, second: second.build(), setup: *setup }
+    }
+
+    fn asks(&self, who: Who, cost: i128) -> [Ask<'_>; 2] {
+        [call!(self, who, ask(cost as u64)), self.second.ask(cost.min(1) as u64)]
     }
 
     fn change(&self, change: Change) -> Option<()> {
@@ -171,14 +177,29 @@ impl Place for Library {
                 call!(self, who, reset());
                 Ok(Answer::DONE)
             }
+            Verb::Block(who, time) => {
+                Ok(Answer::whether(call!(self, who, block_for(duration(time)))))
+            }
+            Verb::Hold(who, cost) => call!(self, who, hold(cost as u64)).map(|tab| {
+                let answer = allowed(tab.allowed());
+                outstanding.tabs.push(tab);
+                answer
+            }),
             Verb::Permit(who, cost) => call!(self, who, try_permit(cost as u64)).map(|permit| {
                 let answer = allowed(permit.allowed());
                 outstanding.hold(permit);
                 answer
             }),
-            Verb::Request(who, cost) => {
-                check_all([call!(self, who, ask(cost as u64)), self.second.ask(cost.min(1) as u64)])
-                    .map(|pass| admitted(pass.tightest(), pass.would_deny()))
+            Verb::Request(who, cost) => check_all(self.asks(who, cost))
+                .map(|pass| admitted(pass.tightest(), pass.would_deny())),
+            Verb::Start(who, cost) => {
+                check_all(self.asks(who, cost).map(Ask::hold)).map(|mut pass| {
+                    let answer = admitted(pass.tightest(), pass.would_deny());
+                    outstanding.held.push(Box::new(move |refund| {
+                        (0..2).filter(|_| refund).for_each(|nth| pass.tab(nth).unwrap().settle(0));
+                    }));
+                    answer
+                })
             }
             Verb::Acquire { who, cost, max_wait } => {
                 let (this, cost, max_wait) = (self.clone(), cost as u64, duration(max_wait));

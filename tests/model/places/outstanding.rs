@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 
-use tickgate::{Denied, Permit, Reservation};
+use tickgate::{Denied, Permit, Reservation, Tab};
 
 use super::refused;
 use crate::verbs::{Answer, Verb, take_nth};
@@ -13,6 +13,7 @@ use crate::verbs::{Answer, Verb, take_nth};
 #[derive(Default)]
 pub struct Outstanding {
     pub reservations: Vec<Reservation>,
+    pub tabs: Vec<Tab>,
     /// Each ends a piece of work, and is told whether that earns a refund.
     pub held: Vec<Box<dyn FnOnce(bool)>>,
     waiters: Vec<Task<Acquired>>,
@@ -42,6 +43,7 @@ impl Outstanding {
                 return Some(Answer::whether(take_nth(&mut self.reservations, nth).cancel()));
             }
             Verb::Finish { nth, refund } => take_nth(&mut self.held, nth)(refund),
+            Verb::Settle { nth, cost } => take_nth(&mut self.tabs, nth).settle(cost as u64),
             Verb::Abandon(nth) => drop(take_nth(&mut self.waiters, nth)),
             Verb::Poll => return Some(self.poll()),
             _ => return None,

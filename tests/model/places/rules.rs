@@ -71,6 +71,9 @@ fn file(setup: &Setup, config: &Config) -> String {
     if let Some(level) = setup.starting_level {
         main += &format!("starting_at = {level}\n");
     }
+    if setup.lockout > 0 {
+        main += &format!("lockout = '{}ns'\n", setup.lockout);
+    }
     if setup.is_small {
         main += &format!("max_keys = {}\n", KEYS + 1);
     }

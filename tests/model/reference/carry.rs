@@ -10,20 +10,33 @@ impl Account {
         if self.spent(now) == 0 || new.burst == UNLIMITED {
             return 0;
         }
-        let in_debt = self.time_in_debt(now);
-        let debt = match new.is_continuous() {
-            true => new.rate() * in_debt,
-            false => new.count * div_ceil(in_debt, new.period) * TOKEN,
-        };
         let rounding = self.precision() * self.rate();
         let is_whole = self.spent(now) % TOKEN == 0;
         let spent =
             self.spent(now) + self.lean.pick(-rounding, if is_whole { 0 } else { rounding });
-        spent.clamp(0, new.burst * TOKEN + debt)
+        spent.clamp(0, self.room_in(new, now))
+    }
+
+    /// Whether `new` has no room for all that was spent.
+    pub fn is_cut_by(&self, new: &Self, now: Nanos) -> bool {
+        new.state == State::Uncounted || self.spent(now) > self.room_in(new, now)
+    }
+
+    /// The new burst, and what the new rate gives for as long as this account is in debt.
+    fn room_in(&self, new: &Self, now: Nanos) -> Parts {
+        let in_debt = self.time_in_debt(now);
+        new.burst * TOKEN
+            + match new.is_continuous() {
+                true => new.rate() * in_debt,
+                false => new.count * div_ceil(in_debt, new.period) * TOKEN,
+            }
     }
 
     fn time_in_debt(&self, now: Nanos) -> Nanos {
-        let time = least(0, |wait| self.spent(now + wait) <= self.burst * TOKEN);
+        let time = match self.state {
+            State::Windows(windows) => (windows.open * self.period - now).max(0),
+            _ => least(0, |wait| self.spent(now + wait) <= self.burst * TOKEN),
+        };
         (time + time.signum() * self.lean.pick(-1, 1) * self.precision()).max(0)
     }
 
@@ -59,33 +72,25 @@ impl Account {
 
     fn carried_into_windows(&self, new: &Self, tokens: i128, now: Nanos) -> State {
         let open = now / new.period;
-        let (previous, current) = match self.state {
+        let previous = match self.state {
+            _ if tokens > new.count => return new.filled(now, tokens),
             State::Windows(old) if self.period == new.period && old.open <= open => {
-                let old = self.rolled(old, now);
-                (old.previous.min(new.count), old.current.min(new.count))
+                self.rolled(old, now).previous
             }
-            // As much as fits goes into the previous count. Several counts can weigh the same.
-            _ => {
-                let weighing = |weight| least(0, |count| new.weight(count, now) >= weight);
-                (self.lean.pick(weighing(tokens), weighing(tokens + 1) - 1).min(new.count), 0)
-            }
-        };
-        match current.max(tokens - new.weight(previous, now)) {
-            current if current <= new.count => State::Windows(Windows { open, previous, current }),
-            _ => new.filled(now, tokens),
+            // As much as fits goes into the previous count.
+            _ => tokens * new.period / (new.period - now % new.period),
         }
+        .min(new.count);
+        State::Windows(Windows { open, previous, current: tokens - new.weight(previous, now) })
     }
 
     /// Leaves at most one burst of debt.
     pub fn cut_debt(&mut self, now: Nanos) {
+        let is_deep = self.time_in_debt(now) > self.period;
         let excess = self.spent(now) - 2 * self.burst.min(u32::MAX.into()) * TOKEN;
         let rounding = self.lean.pick(-1, 1) * self.precision() * self.rate();
         match &mut self.state {
-            State::Log(times) => {
-                let latest = now + self.lean.pick(0, self.period);
-                times.iter_mut().for_each(|time| *time = latest.min(*time));
-                self.refund(now, self.lean.pick(excess.max(0) / TOKEN, 0));
-            }
+            State::Log(times) if is_deep => *times = vec![now; self.count as usize],
             State::Windows(_) if excess > 0 => self.state = self.filled(now, 2 * self.burst),
             State::Bucket { paid_at, .. } if excess > -rounding.abs() => {
                 *paid_at += rounding - excess

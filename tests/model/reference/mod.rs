@@ -2,6 +2,7 @@
 
 mod account;
 mod carry;
+mod key;
 mod limit;
 mod waiting;
 
@@ -10,8 +11,9 @@ use std::cmp::Reverse;
 use tickgate::Reason;
 
 use crate::verbs::*;
-use account::{Account, State};
-use limit::{Key, Limit};
+use account::Account;
+use key::{Charge, Key};
+use limit::Limit;
 use waiting::Waiter;
 
 /// Where the library may round, or its meaning leaves a choice, one model takes each extreme. The
@@ -35,9 +37,12 @@ pub struct Model {
     pub now: Nanos,
     main: Limit,
     second: Limit,
+    lockout: Nanos,
     edits: usize,
     reservations: Vec<Reservation>,
     held: Vec<Held>,
+    /// With no charge if shadow mode let the estimate through.
+    tabs: Vec<(Who, Option<Charge>)>,
     waiters: Vec<Waiter>,
     /// Since when nothing but time has changed for the first waiter.
     front_since: Nanos,
@@ -58,12 +63,6 @@ struct Held {
     charges: [Option<Charge>; 2],
 }
 
-struct Charge {
-    cost: i128,
-    at: Nanos,
-    after: Key,
-}
-
 impl Held {
     fn permits(key: usize, permits: i128) -> Self {
         Self { key, permits, ..Self::default() }
@@ -81,9 +80,11 @@ impl Model {
             now,
             main,
             second: Limit::new(setup.second, lean),
+            lockout: setup.lockout,
             edits: 0,
             reservations: Vec::new(),
             held: Vec::new(),
+            tabs: Vec::new(),
             waiters: Vec::new(),
             front_since: now,
         }
@@ -100,25 +101,31 @@ impl Model {
     }
 
     pub fn wait(&self, who: Who, cost: i128) -> Option<Nanos> {
-        self.main.look(who, self.now).account.wait(self.now, cost)
+        self.main.look(who, self.now).wait(self.now, cost)
     }
 
     /// Whether `verb` can be done now, and has one right answer.
     pub fn defines(&self, verb: &Verb) -> bool {
+        let has_rate = |who| self.main.look(who, self.now).account.burst > 0;
         let is_defined = match *verb {
             Verb::Cancel(_) => !self.reservations.is_empty(),
             Verb::Finish { .. } => !self.held.is_empty(),
             Verb::Abandon(_) | Verb::Poll => !self.waiters.is_empty(),
             Verb::Acquire { .. } => !self.main.config.shadow,
+            Verb::Hold(..) => !self.gives_permits(),
             // A quota of zero has no rate at which to pay a debt off.
-            Verb::Charge(who, _) => self.main.look(who, self.now).account.burst > 0,
+            Verb::Charge(who, _) => has_rate(who),
+            Verb::Settle { .. } => {
+                !self.tabs.is_empty() && self.tabs.iter().all(|tab| has_rate(tab.0))
+            }
             // Which of two light keys a full table forgets is up to the library.
             Verb::Flood { stay: true } => {
                 let is_idle = |account: &Account| account.spent(self.now) == 0;
                 let is_light = |key: &Key| {
                     matches!(key.account.kind, Kind::WarmUp { .. } | Kind::Leaky { .. })
                         || (key.account.remaining(self.now) > 0
-                            && !(is_idle(&key.account) && key.set_aside.iter().all(is_idle)))
+                            && !(is_idle(&key.account)
+                                && key.set_aside.iter().all(|earlier| is_idle(&earlier.account))))
                 };
                 self.newcomer().limit() > 1 && !self.main.keys.iter().any(is_light)
             }
@@ -142,19 +149,33 @@ impl Model {
                 return self.shadowed(Answer::of(Outcome::Refused(Reason::NeedsPermit)));
             }
             Verb::Check(who, cost) if self.waiters.iter().any(|waiter| waiter.who == who) => {
-                let reason = self.main.look(who, now).account.refusal(now, cost, false);
+                let reason = self.main.look(who, now).refusal(now, cost, false);
                 return Answer::of(Outcome::Refused(reason));
             }
             Verb::Check(who, cost) => return self.take(who, cost, 0).0,
             Verb::Reserve { who, cost, max_wait } => return self.reserve(who, cost, max_wait),
             Verb::Cancel(nth) => return Answer::whether(self.cancel(nth)),
             Verb::Charge(..) if self.gives_permits() => return Answer::whether(false),
-            Verb::Charge(_, 0) | Verb::Refund(_, 0) => {}
-            Verb::Charge(who, cost) => {
-                self.main.enter(who, cost, now);
-                self.edit(who.key).account.spend(now, cost);
+            Verb::Charge(who, cost) => self.charge(who, cost),
+            Verb::Refund(_, 0) => {}
+            Verb::Refund(who, cost) => self.edit(who.key).refund(now, cost),
+            Verb::Block(who, time) => self.main.keys[who.key].block(now, time, false),
+            Verb::Hold(who, cost) => {
+                let (answer, wait) = self.take(who, cost, 0);
+                if !answer.is_refusal() {
+                    let after = self.main.look(who, now);
+                    let who = Who { tier: after.tier, ..who };
+                    self.tabs.push((who, wait.map(|_| Charge { cost, at: now, after })));
+                }
+                return answer;
             }
-            Verb::Refund(who, cost) => self.edit(who.key).account.refund(now, cost),
+            Verb::Settle { nth, cost } => match take_nth(&mut self.tabs, nth) {
+                (who, Some(charge)) if cost >= charge.cost => self.charge(who, cost - charge.cost),
+                (who, Some(charge)) => {
+                    self.edit(who.key).refund_late(now, charge.cost - cost, &charge)
+                }
+                (_, None) => {}
+            },
             Verb::Reset(who) => self.edit(who.key).reset(),
             Verb::Permit(who, cost) => {
                 let (answer, wait) = self.take(who, cost, 0);
@@ -203,6 +224,14 @@ impl Model {
         &mut self.main.keys[key]
     }
 
+    fn charge(&mut self, who: Who, cost: i128) {
+        let (now, lockout) = (self.now, self.lockout);
+        if cost > 0 {
+            self.main.enter(who, cost, now);
+            self.edit(who.key).spend(now, now, cost, lockout);
+        }
+    }
+
     fn shadowed(&self, answer: Answer) -> Answer {
         match answer.outcome {
             Outcome::Refused(reason) if self.main.config.shadow => {
@@ -218,8 +247,9 @@ impl Model {
         match key.decide(now, cost, max_wait) {
             Ok(_) if cost == 0 => (key.budget(now), Some(0)),
             Ok(wait) => {
+                let lockout = self.lockout;
                 let key = self.edit(who.key);
-                key.account.spend(now + wait, cost);
+                key.spend(now, now + wait, cost, lockout);
                 (key.budget(now), Some(wait))
             }
             Err(reason) => (self.shadowed(key.refused(now, cost, reason)), None),
@@ -244,7 +274,8 @@ impl Model {
         let is_untouched = (key.edit, key.moves) == (after.edit, after.moves);
         let cancels = self.now < due && self.lean.pick(key.account == after.account, is_untouched);
         if cancels {
-            (key.account, key.edit) = (before.account, before.edit);
+            key.give_back(self.now, |account| *account = before.account);
+            key.edit = before.edit;
         }
         cancels
     }
@@ -291,22 +322,10 @@ impl Model {
         self.main.keys[key].account.release(permits);
         self.second.keys[0].account.release(second.as_ref().map_or(0, |charge| charge.cost));
         if let Some(charge) = main.filter(|_| refund) {
-            charge.refund(self.edit(key), now);
+            self.edit(key).refund_late(now, charge.cost, &charge);
         }
         if let Some(charge) = second.filter(|_| refund) {
-            charge.refund(&mut self.second.keys[0], now);
-        }
-    }
-}
-
-impl Charge {
-    fn refund(&self, key: &mut Key, now: Nanos) {
-        let then = &self.after.account;
-        if key.moves == self.after.moves {
-            key.account.refund_late(now, self.cost, self.at, then);
-        } else if then.state != State::Uncounted {
-            // After a change of quota, the charge is no longer told apart from the rest.
-            key.account.refund(now, then.lean.pick(self.cost, 0));
+            self.second.keys[0].refund_late(now, charge.cost, &charge);
         }
     }
 }

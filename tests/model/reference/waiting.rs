@@ -22,7 +22,11 @@ impl Model {
             }
             Verb::Check(who, cost) if who == front.who => cost > 0,
             Verb::Refund(..) | Verb::Reset(_) => true,
-            Verb::Change(Change::SetShadow(_)) | Verb::Cancel(_) | Verb::Flood { .. } => false,
+            Verb::Block(..) => front.max_wait == FOREVER,
+            Verb::Change(Change::SetShadow(_))
+            | Verb::Cancel(_)
+            | Verb::Settle { .. }
+            | Verb::Flood { .. } => false,
             // A change may refuse a waiter that it leaves no hope, at once or in its turn.
             Verb::Change(_) => self.waiters.len() == 1 && front.max_wait == FOREVER,
             _ => verb.who().is_none_or(|who| who.key != front.who.key),
@@ -33,13 +37,13 @@ impl Model {
     pub fn next_due(&self) -> Option<Nanos> {
         let front = self.waiters.first()?;
         let key = self.main.look(front.who, self.now);
-        Some(self.front_since + key.account.wait(self.front_since, front.cost)?)
+        Some(self.front_since + key.wait(self.front_since, front.cost)?)
     }
 
     pub(super) fn acquire(&mut self, who: Who, cost: i128, max_wait: Nanos) -> Answer {
         let mut key = self.main.enter(who, cost, self.now);
         for waiter in &self.waiters {
-            let wait = key.account.wait(self.now, waiter.cost).unwrap_or(0);
+            let wait = key.wait(self.now, waiter.cost).unwrap_or(0);
             key.account.spend(self.now + wait, waiter.cost);
         }
         match key.decide(self.now, cost, max_wait) {
@@ -57,7 +61,8 @@ impl Model {
             let account = self.main.look(who, self.now).account;
             match self.next_due() {
                 Some(due) if due <= self.now => {
-                    self.edit(who.key).account.spend(due, cost);
+                    let lockout = self.lockout;
+                    self.edit(who.key).spend(due, due, cost, lockout);
                     if account.kind == Kind::Concurrency {
                         self.held.push(Held::permits(who.key, cost));
                     }

@@ -1,0 +1,175 @@
+//! All that a limit knows of one key: its account, the accounts that it has left, and its block.
+
+use std::cmp::Reverse;
+
+use tickgate::Reason;
+
+use super::Lean;
+use super::account::{Account, State};
+use crate::verbs::{Answer, FOREVER, Kind, Nanos, Outcome, Setting};
+
+const MAX_SET_ASIDE: usize = 4;
+
+#[derive(Clone)]
+pub struct Key {
+    pub tier: usize,
+    pub account: Account,
+    /// The latest first. They go on refilling.
+    pub set_aside: Vec<SetAside>,
+    pub blocked_until: Nanos,
+    /// Whether only running out caused the block.
+    is_lockout: bool,
+    /// How often its quota has changed.
+    pub moves: usize,
+    /// Names the last thing that was done to the account.
+    pub edit: usize,
+}
+
+#[derive(Clone)]
+pub struct SetAside {
+    pub account: Account,
+    since: Nanos,
+    /// Whether the quotas since have had no room for all that it holds.
+    is_cut: bool,
+}
+
+/// A cost that was spent, and the key as that left it.
+pub struct Charge {
+    pub cost: i128,
+    pub at: Nanos,
+    pub after: Key,
+}
+
+impl Key {
+    pub fn new(setting: Setting, lean: Lean) -> Self {
+        let (account, set_aside) = (Account::new(setting, lean), Vec::new());
+        Self { tier: 0, account, set_aside, blocked_until: 0, is_lockout: false, moves: 0, edit: 0 }
+    }
+
+    /// The new account is the largest carry of the current one, and of those set aside that count.
+    pub fn change_quota(&mut self, setting: Setting, now: Nanos) {
+        let (old, new) = (self.account.clone(), Account::new(setting, self.account.lean));
+        self.set_aside.retain(|earlier| earlier.account.spent(now) > 0);
+        let earlier = self.set_aside.iter().enumerate().filter(|&(nth, earlier)| {
+            earlier.account.setting == setting
+                || (earlier.is_cut && earlier.account.period == new.period)
+                || (nth == 0 && old.state == State::Uncounted)
+        });
+        let accounts = [&old].into_iter().chain(earlier.map(|(_, earlier)| &earlier.account));
+        let carried = accounts.map(|account| account.carried_into(new.clone(), now));
+        self.account = carried.min_by_key(|account| Reverse(account.spent(now))).unwrap();
+        self.moves += 1;
+
+        let is_cut = |account: &Account| account.is_cut_by(&new, now);
+        self.set_aside.retain(|earlier| earlier.account.setting != setting);
+        for earlier in self.set_aside.iter_mut().filter(|it| it.account.period == new.period) {
+            earlier.is_cut &= is_cut(&earlier.account);
+        }
+        // A log that keeps its period keeps all its entries, so there is nothing to come back to.
+        let are_logs = matches!((&old.state, &new.state), (State::Log(_), State::Log(_)));
+        let loses_nothing = (are_logs && old.period == new.period) || old.kind == Kind::Concurrency;
+        if old.spent(now) > 0 && !loses_nothing {
+            self.set_aside.insert(0, SetAside { is_cut: is_cut(&old), account: old, since: now });
+            self.set_aside.truncate(MAX_SET_ASIDE);
+        }
+    }
+
+    pub fn cut_debt(&mut self, now: Nanos) {
+        self.account.cut_debt(now);
+        self.set_aside.iter_mut().for_each(|earlier| earlier.account.cut_debt(now));
+        self.moves += 1;
+    }
+
+    pub fn reset(&mut self) {
+        self.blocked_until = 0;
+        if self.account.kind != Kind::Concurrency {
+            self.account = Account::new(self.account.setting, self.account.lean);
+            self.set_aside.clear();
+        }
+    }
+
+    pub fn block(&mut self, now: Nanos, time: Nanos, is_lockout: bool) {
+        if time > 0 {
+            self.is_lockout = is_lockout && (self.is_lockout || self.blocked_until <= now);
+            self.blocked_until = self.blocked_until.max(now + time);
+        }
+    }
+
+    /// Spends `cost` at `due`, and locks the key out if that leaves it nothing.
+    pub fn spend(&mut self, now: Nanos, due: Nanos, cost: i128, lockout: Nanos) {
+        self.account.spend(due, cost);
+        if cost > 0 && self.account.remaining(now) == 0 {
+            self.block(now, lockout, true);
+        }
+    }
+
+    /// Lifts a lockout if `refund` really gives something back, and leaves something to spend.
+    pub fn give_back(&mut self, now: Nanos, refund: impl FnOnce(&mut Account)) {
+        let before = self.account.spent(now);
+        refund(&mut self.account);
+        if self.is_lockout && self.account.spent(now) < before && self.account.remaining(now) > 0 {
+            self.blocked_until = 0;
+        }
+    }
+
+    pub fn refund(&mut self, now: Nanos, cost: i128) {
+        self.give_back(now, |account| account.refund(now, cost));
+        self.set_aside.iter_mut().for_each(|earlier| earlier.account.refund(now, cost));
+    }
+
+    /// Gives back `cost` of an earlier charge.
+    pub fn refund_late(&mut self, now: Nanos, cost: i128, charge: &Charge) {
+        let then = &charge.after.account;
+        // After a change of quota, the charge is no longer told apart from the rest.
+        let some = if then.state == State::Uncounted { 0 } else { then.lean.pick(cost, 0) };
+        match self.moves == charge.after.moves {
+            true => self.give_back(now, |account| account.refund_late(now, cost, charge.at, then)),
+            false => self.give_back(now, |account| account.refund(now, some)),
+        }
+        for earlier in self.set_aside.iter_mut().filter(|earlier| charge.at <= earlier.since) {
+            earlier.account.refund(now, some);
+        }
+    }
+
+    /// How long until `cost` passes, if time can help.
+    pub fn wait(&self, now: Nanos, cost: i128) -> Option<Nanos> {
+        let blocked = (self.blocked_until - now).max(0);
+        match self.account.wait(now, cost) {
+            _ if cost == 0 => Some(0),
+            None if blocked > 0 && cost <= self.account.burst => Some(blocked),
+            wait => wait.map(|wait| wait.max(blocked)),
+        }
+    }
+
+    /// Why a request that does not pass now is refused, if it is.
+    pub fn refusal(&self, now: Nanos, cost: i128, may_wait: bool) -> Reason {
+        match self.account.refusal(now, cost, may_wait) {
+            reason if reason == Reason::CostTooLarge || self.blocked_until <= now => reason,
+            _ => Reason::Blocked,
+        }
+    }
+
+    /// How long a request waits, or why it is refused.
+    pub fn decide(&self, now: Nanos, cost: i128, max_wait: Nanos) -> Result<Nanos, Reason> {
+        let joins_at = now.max(self.blocked_until);
+        let finds_queue_full = self.account.wait(joins_at, cost) != Some(0)
+            && self.account.refusal(joins_at, cost, true) == Reason::QueueFull;
+        match self.wait(now, cost) {
+            Some(wait) if wait <= max_wait && !finds_queue_full => Ok(wait),
+            _ => Err(self.refusal(now, cost, max_wait > 0)),
+        }
+    }
+
+    pub fn budget(&self, now: Nanos) -> Answer {
+        let blocked = (self.blocked_until - now).max(0);
+        Answer::DONE
+            .with("limit", self.account.limit())
+            .with("remaining", if blocked > 0 { 0 } else { self.account.remaining(now) })
+            .with("reset_after", self.account.reset_after(now).max(blocked))
+    }
+
+    pub fn refused(&self, now: Nanos, cost: i128, reason: Reason) -> Answer {
+        Answer { outcome: Outcome::Refused(reason), ..self.budget(now) }
+            .with("retry_after", self.wait(now, cost).unwrap_or(FOREVER))
+    }
+}
