@@ -25,7 +25,8 @@ const CHANGES: [&str; 6] = ["quota", "reconfigure", "tier", "override", "remove"
 pub fn case(seed: u64) -> (Setup, Vec<Verb>) {
     let mut rng = Rng::with_seed(seed);
     let (period, scale) = (rng.choice(PERIODS).unwrap(), rng.choice([1, 1, 1, 100]).unwrap());
-    let mut dice = Dice { rng, period, scale, kind: Kind::Gcra, quotas: Vec::new() };
+    let mut dice =
+        Dice { rng, period, scale, kind: Kind::Gcra, has_tiers: false, quotas: Vec::new() };
     dice.kind = dice.any_kind();
     // Each case leaves some verbs out and stresses others, so that they meet more often.
     let stressed = dice.pick(THEMES).split_whitespace().cycle().take(24);
@@ -34,8 +35,10 @@ pub fn case(seed: u64) -> (Setup, Vec<Verb>) {
 
     let main = Setting::new(dice.kind, dice.rate(dice.kind));
     let second = dice.any_kind();
-    let has_level = matches!(main.0, Kind::Gcra | Kind::Stepped)
-        && !arms.iter().any(|arm| ["tier", "override", "reload"].contains(arm));
+    // A table finds its lightest key only within a tier, and a starting level is for one quota.
+    dice.has_tiers = !dice.one_in(3);
+    let is_plain = !dice.has_tiers && !arms.iter().any(|arm| ["override", "reload"].contains(arm));
+    let has_level = is_plain && matches!(main.0, Kind::Gcra | Kind::Stepped);
     let setup = Setup {
         main,
         second: match dice.one_in(3) {
@@ -49,7 +52,7 @@ pub fn case(seed: u64) -> (Setup, Vec<Verb>) {
             0
         },
         starting_level: has_level.then(|| dice.rng.i128(0..=main.1.burst().into())),
-        is_small: arms.contains(&"flood") && !has_level,
+        is_small: !dice.has_tiers && !has_level,
     };
     let verbs = (0..dice.rng.usize(10..60)).map(|_| {
         let arm = arms[dice.rng.usize(..arms.len())];
@@ -64,6 +67,7 @@ struct Dice {
     period: Nanos,
     scale: i128,
     kind: Kind,
+    has_tiers: bool,
     /// The quotas so far, which a case often comes back to.
     quotas: Vec<Quota>,
 }
@@ -126,11 +130,12 @@ impl Dice {
         let setting = Setting::new(kind, quota);
         match arm {
             "quota" => Change::SetQuota(quota),
-            "reconfigure" => Change::Reconfigure(setting),
-            "tier" => Change::SetTier(self.pick([1, 1, 2]), setting),
+
+            "tier" if self.has_tiers => Change::SetTier(self.pick([1, 1, 2]), setting),
             "override" => Change::SetOverride(key, setting),
             "remove" => Change::RemoveOverride(key),
-            _ => Change::SetShadow(self.one_in(2)),
+            "shadow" => Change::SetShadow(self.one_in(2)),
+            _ => Change::Reconfigure(setting),
         }
     }
 

@@ -144,7 +144,9 @@ impl<P: Place> Run<P> {
             ends.is_none_or(|(one, other)| (one.min(other)..=one.max(other)).contains(&value))
         };
         let differ = |name| lenient.get(name) != strict.get(name);
-        let have_parted = lenient.outcome != strict.outcome || differ("served");
+        let have_crossed =
+            !differ("which") && lenient.get("reset_after") > strict.get("reset_after");
+        let have_parted = lenient.outcome != strict.outcome || differ("served") || have_crossed;
         if ![lenient.outcome, strict.outcome].contains(&got.outcome)
             || !(have_parted || got.figures.iter().all(is_between))
         {

@@ -79,6 +79,16 @@ impl Account {
         Self { setting, kind, count, period, burst, lean, state }
     }
 
+    /// Whether the two give the same answers, even if their settings are spelled differently.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let meaning = |it: &Self| match it.kind {
+            Kind::FixedWindow => Kind::Stepped,
+            Kind::Leaky { .. } => Kind::Leaky { at_once: it.limit() },
+            kind => kind,
+        };
+        (meaning(self), self.setting.1) == (meaning(other), other.setting.1)
+    }
+
     /// Parts a nanosecond.
     pub fn rate(&self) -> Parts {
         self.count * (TOKEN / self.period)
@@ -287,25 +297,30 @@ impl Account {
             return 0.0;
         };
         let idle = (self.issued(at) - paid_at) as f64 / self.rate() as f64;
-        let cold_interval = COLD_FACTOR * self.period as f64 / self.count as f64;
-        if idle < cold_interval.min(over as f64) {
-            warmth
-        } else {
-            (warmth - idle / over as f64).max(0.0)
-        }
+        let cold_interval = (COLD_FACTOR * self.period as f64 / self.count as f64).min(over as f64);
+        let cooling = idle / over as f64 - 8.0 * self.warmth_error();
+        let cooled = if cooling >= cold_interval / over as f64 { cooling } else { 0.0 };
+        (warmth - cooled + self.warmth_error()).clamp(0.0, 1.0)
+    }
+
+    /// The library keeps the warmth in 16 bits, and no finer than a 32,768th of a token.
+    pub fn warmth_error(&self) -> f64 {
+        self.lean.pick(1.0, -1.0) / 4_096.0 / self.tokens_to_warm().min(1.0)
+    }
+
+    fn tokens_to_warm(&self) -> f64 {
+        let Kind::WarmUp { over } = self.kind else { return 1.0 };
+        (over * self.rate()) as f64 / TOKEN as f64
     }
 
     /// The warmth after `cost` more, and what that costs beyond its plain price. The price of a
     /// token falls in a line from the cold factor to 1, which it reaches at half warmth.
     fn warmed(&self, at: Nanos, cost: i128) -> (f64, Parts) {
-        let Kind::WarmUp { over } = self.kind else { return (0.0, 0) };
-        let tokens_to_warm = (over * self.rate()) as f64 / TOKEN as f64;
-        let before = self.warmth(at);
+        let Kind::WarmUp { .. } = self.kind else { return (0.0, 0) };
+        let (tokens_to_warm, before) = (self.tokens_to_warm(), self.warmth(at));
         let after = (before + cost as f64 / tokens_to_warm).min(1.0);
         let area_left = |warmth: f64| (COLD_FACTOR - 1.0) * (0.5 - warmth).max(0.0).powi(2);
-        // The library keeps the warmth in 16 bits.
-        let error = self.lean.pick(1.0, -1.0) / 4_096.0;
-        let share = area_left(before + error) - area_left(after + error) - error * 0.25;
+        let share = area_left(before) - area_left(after) - self.warmth_error() / 4.0;
         let rounding = self.lean.pick(-1, 1) * self.precision() * self.rate();
         (after, (share.max(0.0) * tokens_to_warm * TOKEN as f64) as Parts + rounding)
     }

@@ -17,9 +17,11 @@ impl Account {
         spent.clamp(0, self.room_in(new, now))
     }
 
-    /// Whether `new` has no room for all that was spent.
-    pub fn is_cut_by(&self, new: &Self, now: Nanos) -> bool {
-        new.state == State::Uncounted || self.spent(now) > self.room_in(new, now)
+    /// Whether `new` holds less than this one, by more than rounding.
+    pub fn is_cut_in(&self, new: &Self, now: Nanos) -> bool {
+        let rounding = |account: &Self| 2 * account.precision() * account.rate();
+        new.state == State::Uncounted
+            || new.spent(now) + rounding(self) + rounding(new) < self.spent(now)
     }
 
     /// The new burst, and what the new rate gives for as long as this account is in debt.
@@ -34,6 +36,7 @@ impl Account {
 
     fn time_in_debt(&self, now: Nanos) -> Nanos {
         let time = match self.state {
+            State::Permits(_) => 0,
             State::Windows(windows) => (windows.open * self.period - now).max(0),
             _ => least(0, |wait| self.spent(now + wait) <= self.burst * TOKEN),
         };
@@ -57,7 +60,10 @@ impl Account {
                 } else {
                     tokens * TOKEN
                 };
-                State::Bucket { paid_at: new.issued(now) + spent, warmth: self.warmth(now) }
+                State::Bucket {
+                    paid_at: new.issued(now) + spent,
+                    warmth: self.warmth(now) + new.warmth_error(),
+                }
             }
             (_, State::Windows(_)) => self.carried_into_windows(&new, tokens, now),
             (State::Log(times), State::Log(_)) => State::Log(self.live(times, now).to_vec()),

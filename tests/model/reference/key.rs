@@ -13,6 +13,7 @@ const MAX_SET_ASIDE: usize = 4;
 #[derive(Clone)]
 pub struct Key {
     pub tier: usize,
+    pub is_overridden: bool,
     pub account: Account,
     /// The latest first. They go on refilling.
     pub set_aside: Vec<SetAside>,
@@ -40,28 +41,47 @@ pub struct Charge {
     pub after: Key,
 }
 
+impl Charge {
+    /// An unlimited quota charges nothing.
+    pub fn new(cost: i128, at: Nanos, after: Key) -> Self {
+        Self { cost: if after.account.state == State::Uncounted { 0 } else { cost }, at, after }
+    }
+}
+
 impl Key {
     pub fn new(setting: Setting, lean: Lean) -> Self {
         let (account, set_aside) = (Account::new(setting, lean), Vec::new());
-        Self { tier: 0, account, set_aside, blocked_until: 0, is_lockout: false, moves: 0, edit: 0 }
+        Self {
+            tier: 0,
+            is_overridden: false,
+            account,
+            set_aside,
+            blocked_until: 0,
+            is_lockout: false,
+            moves: 0,
+            edit: 0,
+        }
     }
 
     /// The new account is the largest carry of the current one, and of those set aside that count.
     pub fn change_quota(&mut self, setting: Setting, now: Nanos) {
         let (old, new) = (self.account.clone(), Account::new(setting, self.account.lean));
+        self.moves += 1;
+        if old.is_like(&new) {
+            return self.account = old.carried_into(new, now);
+        }
         self.set_aside.retain(|earlier| earlier.account.spent(now) > 0);
         let earlier = self.set_aside.iter().enumerate().filter(|&(nth, earlier)| {
-            earlier.account.setting == setting
+            earlier.account.is_like(&new)
                 || (earlier.is_cut && earlier.account.period == new.period)
                 || (nth == 0 && old.state == State::Uncounted)
         });
         let accounts = [&old].into_iter().chain(earlier.map(|(_, earlier)| &earlier.account));
         let carried = accounts.map(|account| account.carried_into(new.clone(), now));
         self.account = carried.min_by_key(|account| Reverse(account.spent(now))).unwrap();
-        self.moves += 1;
 
-        let is_cut = |account: &Account| account.is_cut_by(&new, now);
-        self.set_aside.retain(|earlier| earlier.account.setting != setting);
+        let is_cut = |account: &Account| account.is_cut_in(&self.account, now);
+        self.set_aside.retain(|earlier| !earlier.account.is_like(&new));
         for earlier in self.set_aside.iter_mut().filter(|it| it.account.period == new.period) {
             earlier.is_cut &= is_cut(&earlier.account);
         }
@@ -75,9 +95,9 @@ impl Key {
     }
 
     pub fn cut_debt(&mut self, now: Nanos) {
+        self.change_quota(self.account.setting, now);
         self.account.cut_debt(now);
         self.set_aside.iter_mut().for_each(|earlier| earlier.account.cut_debt(now));
-        self.moves += 1;
     }
 
     pub fn reset(&mut self) {
@@ -120,14 +140,20 @@ impl Key {
     /// Gives back `cost` of an earlier charge.
     pub fn refund_late(&mut self, now: Nanos, cost: i128, charge: &Charge) {
         let then = &charge.after.account;
-        // After a change of quota, the charge is no longer told apart from the rest.
-        let some = if then.state == State::Uncounted { 0 } else { then.lean.pick(cost, 0) };
+        // After a change of quota the charge is no longer told apart from the rest. Still, nothing
+        // comes back if time has refilled it under both quotas.
+        let refund_blindly = |account: &mut Account| {
+            let mut alone = Account::new(account.setting, account.lean);
+            alone.spend(charge.at, charge.cost);
+            let is_owed = then.spent(now) + alone.spent(now) > 0;
+            account.refund(now, if is_owed { then.lean.pick(cost, 0) } else { 0 });
+        };
         match self.moves == charge.after.moves {
             true => self.give_back(now, |account| account.refund_late(now, cost, charge.at, then)),
-            false => self.give_back(now, |account| account.refund(now, some)),
+            false => self.give_back(now, refund_blindly),
         }
         for earlier in self.set_aside.iter_mut().filter(|earlier| charge.at <= earlier.since) {
-            earlier.account.refund(now, some);
+            refund_blindly(&mut earlier.account);
         }
     }
 

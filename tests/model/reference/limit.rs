@@ -14,13 +14,18 @@ impl Limit {
         Self { config: Config::new(setting), keys: vec![Key::new(setting, lean); KEYS] }
     }
 
-    /// The key as it would be in the tier of `who`.
+    pub fn resolved(&self, who: Who) -> Who {
+        Who { tier: if self.config.tiers.contains_key(&who.tier) { who.tier } else { 0 }, ..who }
+    }
+
+    /// The key as it would be in the tier of `who`. One with an override is in no tier.
     pub fn look(&self, who: Who, now: Nanos) -> Key {
         let Config { base, tiers, overrides, .. } = &self.config;
-        let mut key = self.keys[who.key].clone();
-        key.tier = if tiers.contains_key(&who.tier) { who.tier } else { 0 };
-        let setting = *overrides.get(&who.key).or(tiers.get(&key.tier)).unwrap_or(base);
-        if setting != key.account.setting {
+        let (mut key, own) = (self.keys[who.key].clone(), overrides.get(&who.key));
+        let tier = if own.is_none() { self.resolved(who).tier } else { 0 };
+        let setting = *own.or(tiers.get(&tier)).unwrap_or(base);
+        if (setting, tier, own.is_some()) != (key.account.setting, key.tier, key.is_overridden) {
+            (key.tier, key.is_overridden) = (tier, own.is_some());
             key.change_quota(setting, now);
         }
         key
@@ -38,9 +43,7 @@ impl Limit {
     pub fn configure(&mut self, config: Config, now: Nanos) {
         let old = std::mem::replace(&mut self.config, config);
         for key in 0..KEYS {
-            // Overrides are removed through the limiter itself, which is where their keys return.
-            let tier = if old.overrides.contains_key(&key) { 0 } else { self.keys[key].tier };
-            self.keys[key] = self.look(Who { key, tier }, now);
+            self.keys[key] = self.look(Who { key, tier: self.keys[key].tier }, now);
             if old.shadow && !self.config.shadow {
                 self.keys[key].cut_debt(now);
             }

@@ -148,7 +148,9 @@ impl Model {
             Verb::Check(_, 1..) | Verb::Reserve { cost: 1.., .. } if self.gives_permits() => {
                 return self.shadowed(Answer::of(Outcome::Refused(Reason::NeedsPermit)));
             }
-            Verb::Check(who, cost) if self.waiters.iter().any(|waiter| waiter.who == who) => {
+            Verb::Check(who, cost)
+                if self.waiters.iter().any(|waiter| waiter.who.key == who.key) =>
+            {
                 let reason = self.main.look(who, now).refusal(now, cost, false);
                 return Answer::of(Outcome::Refused(reason));
             }
@@ -164,8 +166,11 @@ impl Model {
                 let (answer, wait) = self.take(who, cost, 0);
                 if !answer.is_refusal() {
                     let after = self.main.look(who, now);
-                    let who = Who { tier: after.tier, ..who };
-                    self.tabs.push((who, wait.map(|_| Charge { cost, at: now, after })));
+
+                    self.tabs.push((
+                        self.main.resolved(who),
+                        wait.map(|_| Charge::new(cost, now, after)),
+                    ));
                 }
                 return answer;
             }
@@ -272,9 +277,12 @@ impl Model {
         let Reservation { key, due, before, after } = take_nth(&mut self.reservations, nth);
         let key = &mut self.main.keys[key];
         let is_untouched = (key.edit, key.moves) == (after.edit, after.moves);
-        let cancels = self.now < due && self.lean.pick(key.account == after.account, is_untouched);
+        let seems_so = key.account.state == after.account.state
+            || (key.moves > after.moves && key.account.setting == after.account.setting);
+        let was_charged = before.account != after.account;
+        let cancels = was_charged && self.now < due && self.lean.pick(seems_so, is_untouched);
         if cancels {
-            key.give_back(self.now, |account| *account = before.account);
+            key.give_back(self.now, |account| account.state = before.account.state);
             key.edit = before.edit;
         }
         cancels
@@ -283,7 +291,11 @@ impl Model {
     /// Charges both limits, or neither.
     fn start(&mut self, who: Who, cost: i128) -> Answer {
         let (now, costs, shadow) = (self.now, [cost, cost.min(1)], self.main.config.shadow);
-        let keys = [self.main.enter(who, cost, now), self.second.look(EVERYONE, now)];
+        // A limit in shadow mode is asked only once the others have admitted.
+        let keys = [
+            self.main.enter(who, if shadow { 0 } else { cost }, now),
+            self.second.look(EVERYONE, now),
+        ];
         // Of two that tie, either may be named.
         let order = self.lean.pick([0, 1], [1, 0]);
         let enforced = order.into_iter().filter(|&nth| nth == 1 || !shadow);
@@ -297,7 +309,7 @@ impl Model {
 
         let (answer, wait) = self.take(who, cost, 0);
         self.second.keys[0].account.spend(now, costs[1]);
-        let charge = |cost, after: &Key| Charge { cost, at: now, after: after.clone() };
+        let charge = |cost, after: &Key| Charge::new(cost, now, after.clone());
         let charges = [
             wait.map(|_| charge(cost, &self.main.keys[who.key])),
             Some(charge(costs[1], &self.second.keys[0])),

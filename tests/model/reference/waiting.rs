@@ -18,9 +18,9 @@ impl Model {
     pub(super) fn defines_while_waiting(&self, verb: &Verb, front: &Waiter) -> bool {
         match *verb {
             Verb::Acquire { who, cost, max_wait } => {
-                who == front.who && cost > 0 && max_wait == FOREVER
+                self.main.resolved(who) == front.who && cost > 0 && max_wait == FOREVER
             }
-            Verb::Check(who, cost) if who == front.who => cost > 0,
+            Verb::Check(who, cost) if self.main.resolved(who) == front.who => cost > 0,
             Verb::Refund(..) | Verb::Reset(_) => true,
             Verb::Block(..) => front.max_wait == FOREVER,
             Verb::Change(Change::SetShadow(_))
@@ -48,7 +48,7 @@ impl Model {
         }
         match key.decide(self.now, cost, max_wait) {
             Ok(_) | Err(Reason::TooManyInFlight) => {
-                self.waiters.push(Waiter { who, cost, max_wait });
+                self.waiters.push(Waiter { who: self.main.resolved(who), cost, max_wait });
                 Answer::DONE
             }
             Err(reason) => Answer::of(Outcome::Refused(reason)),
