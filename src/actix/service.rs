@@ -51,7 +51,12 @@ where
 
     #[inline]
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let state = match self.settings.decide(request.request(), Some(request.request())) {
+        let head = request.request();
+        let action = match self.settings.admit_quickly(head) {
+            true => Ok(Action::Proceed(None)),
+            false => self.settings.decide(head, Some(head)),
+        };
+        let state = match action {
             Ok(Action::Proceed(mut on_response)) => {
                 if let Some(on_response) = &mut on_response {
                     on_response.tell_handler(&mut *request.extensions_mut());

@@ -6,6 +6,7 @@ use http::HeaderName;
 use http::header::FORWARDED;
 use ipnet::Ipv6Net;
 
+use super::message::Message;
 use super::network::{Address, Networks, Prefixes, parse_network};
 use super::quoted;
 use crate::ConfigError;
@@ -96,20 +97,17 @@ impl Addressing {
         self.prefixes.group(Address::of(client.into()).without_nat64()).ip()
     }
 
-    #[inline]
-    pub(super) fn trusts_proxies(&self) -> bool {
-        !self.trusted.is_empty()
+    /// The whole address of the client for which `peer` sent the message.
+    #[inline(always)]
+    pub(super) fn client(&self, peer: Address, message: &impl Message) -> Address {
+        if self.trusted.is_empty() { peer } else { self.behind(peer, message) }.without_nat64()
     }
 
-    /// The client behind `peer`. `lines` gives the values of a header.
     #[inline(never)]
-    pub(super) fn behind<'a, Lines: DoubleEndedIterator<Item = &'a [u8]>>(
-        &'a self,
-        peer: Address,
-        lines: impl FnOnce(&'a HeaderName) -> Lines,
-    ) -> Address {
+    fn behind(&self, peer: Address, message: &impl Message) -> Address {
         let has_parameters = self.header == FORWARDED;
-        let mut entries = lines(&self.header).rev().flat_map(|line| from_the_right(line, b','));
+        let mut entries =
+            message.lines(&self.header).rev().flat_map(|line| from_the_right(line, b','));
         let mut client = peer;
         while self.trusted.contains(client)
             && let Some(entry) = entries.next()

@@ -4,29 +4,10 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 
-use http::HeaderName;
-
 use super::address::Addressing;
+use super::message::Message;
 use super::network::Address;
 use super::path::Path;
-
-/// A request's own text, as its framework holds it.
-pub(crate) trait Message {
-    fn peer(&self) -> Option<Address>;
-
-    /// The values of a header, in the order that they came.
-    fn lines(&self, name: &HeaderName) -> impl DoubleEndedIterator<Item = &[u8]>;
-
-    fn method(&self) -> Option<&str>;
-
-    /// As it was sent, like the query.
-    fn path(&self) -> Option<&str>;
-
-    fn query(&self) -> Option<&str>;
-
-    /// The host in the request's target, where HTTP/2 puts it.
-    fn authority(&self) -> Option<&str>;
-}
 
 /// A message, with what only the application can say about it.
 pub(crate) trait Request {
@@ -59,27 +40,26 @@ pub(crate) enum Incomplete {
 pub(crate) struct Client<'a, R> {
     pub(crate) request: &'a R,
     addressing: &'a Addressing,
-    forwarded: Cell<Option<Address>>,
+    address: Cell<Option<Address>>,
     path: OnceCell<Option<Path<'a>>>,
 }
 
 impl<'a, R: Request> Client<'a, R> {
     #[inline]
     pub(super) fn new(request: &'a R, addressing: &'a Addressing) -> Self {
-        Self { request, addressing, forwarded: Cell::new(None), path: OnceCell::new() }
+        Self { request, addressing, address: Cell::new(None), path: OnceCell::new() }
     }
 
     /// The whole address, before it is grouped with its neighbours.
     #[inline]
     pub(super) fn address(&self) -> Result<Address, Incomplete> {
-        let mut address = self.request.peer().ok_or(Incomplete::NoAddress)?;
-        if self.addressing.trusts_proxies() {
-            let lines = |name| self.request.message().lines(name);
-            address =
-                self.forwarded.get().unwrap_or_else(|| self.addressing.behind(address, lines));
-            self.forwarded.set(Some(address));
+        if let Some(address) = self.address.get() {
+            return Ok(address);
         }
-        Ok(address.without_nat64())
+        let peer = self.request.peer().ok_or(Incomplete::NoAddress)?;
+        let address = self.addressing.client(peer, self.request.message());
+        self.address.set(Some(address));
+        Ok(address)
     }
 
     /// The address as a key.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use http::HeaderName;
 
-use super::client::{Client, Message, Request};
+use super::client::{Client, Request};
+use super::message::Message;
 use super::network::Networks;
 use super::part::{NoText, Part, host, normal_host};
 use super::path::{Route, Routes};

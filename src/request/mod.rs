@@ -17,6 +17,7 @@ mod fields;
 mod key;
 mod limit;
 mod local;
+mod message;
 #[cfg(feature = "__middleware")]
 pub(crate) mod middleware;
 mod network;
@@ -28,22 +29,25 @@ mod resources;
 mod set;
 #[cfg(feature = "redis")]
 mod shared;
+mod single;
 mod tiers;
 
 pub use address::Addressing;
 pub(crate) use address::parse_header_name;
 pub(crate) use asks::Asks;
 pub(crate) use charges::{Charges, Permits, Statuses, Unsent};
-pub(crate) use client::{Incomplete, Message, Request};
+pub(crate) use client::{Incomplete, Request};
 pub(crate) use condition::{Condition, Field, Test};
 pub use decision::Decision;
 pub(crate) use decision::OnDecision;
 pub use fields::Fields;
+#[cfg(feature = "actix")]
 pub(crate) use fields::ResponseHeaders;
 pub use key::RequestKey;
 pub(crate) use key::{KeySource, WhenMissing};
 pub(crate) use limit::{RequestLimit, Store, default_max_wait};
 pub(crate) use local::{Local, Tiers};
+pub(crate) use message::Message;
 #[cfg(feature = "__middleware")]
 pub use middleware::{AcceptsKey, ClientAddress, Head, KeyedBy, Limit, Middleware};
 pub(crate) use network::{Address, Networks, Prefixes, parse_network};

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use http::HeaderName;
 use http::header::{AUTHORIZATION, HOST};
 
-use super::client::{Client, Message, Request};
+use super::client::{Client, Request};
+use super::message::Message;
 use super::network::Prefixes;
 use super::path::{Path, Position, Routes};
 
@@ -92,8 +93,9 @@ fn first_line<'a>(message: &'a impl Message, name: &HeaderName) -> Result<Option
 }
 
 fn bearer(authorization: &str) -> Option<&str> {
-    let (scheme, token) = authorization.split_once([' ', '\t'])?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim_ascii())
+    let (scheme, token) = authorization.split_at_checked("bearer".len())?;
+    let is_bearer = scheme.eq_ignore_ascii_case("bearer") && token.starts_with([' ', '\t']);
+    is_bearer.then(|| token.trim_ascii())
 }
 
 /// Frameworks differ over which of two values they take.

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::address::Addressing;
-use super::client::{Client, Incomplete, Message, Request};
+use super::client::{Client, Incomplete, Request};
 use super::condition::{Conditions, Doubt};
 use super::decision::OnDecision;
-use super::key::{Buffer, RequestKey};
+use super::key::{Buffer, RequestKey, WhenMissing};
 use super::limit::RequestLimit;
+use super::message::Message;
 use super::network::Networks;
 use super::part::Part;
+use super::single::SingleRate;
 use super::tiers::UnknownTiers;
 use crate::ConfigError;
 
@@ -38,6 +40,7 @@ pub(crate) struct LimitSet {
     /// The limits that can hold a request.
     holding: u64,
     is_conditional: bool,
+    pub(super) single: Option<SingleRate>,
     reads_route: bool,
     reads_address: bool,
 }
@@ -77,12 +80,20 @@ impl LimitSet {
                 "a layer with a shared limit cannot hold requests; give the one that holds its own layer",
             ));
         }
+        let is_conditional =
+            when.limits | unless.limits | with_skip != 0 || !site.exempt.is_empty();
         Ok(Self {
+            single: match &*limits {
+                [only] if !is_conditional && site.on_decision.is_none() => {
+                    SingleRate::of(only, &site.addressing)
+                }
+                _ => None,
+            },
             all: those(|_| true),
             with_skip,
             shared,
             holding,
-            is_conditional: when.limits | unless.limits | with_skip != 0 || !site.exempt.is_empty(),
+            is_conditional,
             reads_route: 0
                 != those(|limit| {
                     limit.key.parts().iter().any(Part::reads_route)
@@ -194,9 +205,7 @@ impl LimitSet {
             } else {
                 match limit.find_key(&client, &mut Buffer::new())? {
                     Some(key) => Ok(key.into_owned()),
-                    None if limit.when_missing == super::key::WhenMissing::Refuse => {
-                        Ok(RequestKey::Unknown)
-                    }
+                    None if limit.when_missing == WhenMissing::Refuse => Ok(RequestKey::Unknown),
                     None => Err(Skipped::KeyMissing),
                 }
             })

@@ -31,7 +31,7 @@ impl<'a> Borrowed<'a> {
 }
 
 impl Message for Borrowed<'_> {
-    #[inline]
+    #[inline(always)]
     fn peer(&self) -> Option<Address> {
         let extensions = self.extensions;
         let peer = extensions.get::<ConnectInfo<SocketAddr>>().map(|info| &info.0);

@@ -40,7 +40,25 @@ where
     }
 
     #[inline(always)]
-    fn call(&mut self, mut request: Request<RequestBody>) -> Self::Future {
+    fn call(&mut self, request: Request<RequestBody>) -> Self::Future {
+        if self.settings.admit_quickly(&Borrowed::whole(&request)) {
+            return ResponseFuture { state: State::Admitted { future: self.inner.call(request) } };
+        }
+        self.decide_and_call(request)
+    }
+}
+
+impl<S: Clone> RateLimit<S> {
+    #[inline(never)]
+    fn decide_and_call<RequestBody, B>(
+        &mut self,
+        mut request: Request<RequestBody>,
+    ) -> ResponseFuture<S::Future, B, S::Error>
+    where
+        S: Service<Request<RequestBody>, Response = Response<B>, Future: Send> + Send + 'static,
+        RequestBody: Send + 'static,
+        B: Send + 'static,
+    {
         let settings = &*self.settings;
         let action;
         if settings.reads_head {
@@ -51,11 +69,10 @@ where
             action = settings.decide(&Borrowed::whole(&request), None);
         }
         let state = match action {
-            Ok(Action::Proceed(mut on_response)) => {
-                if let Some(on_response) = &mut on_response {
-                    on_response.tell_handler(request.extensions_mut());
-                }
-                State::Called { future: self.inner.call(request), on_response }
+            Ok(Action::Proceed(None)) => State::Admitted { future: self.inner.call(request) },
+            Ok(Action::Proceed(Some(mut on_response))) => {
+                on_response.tell_handler(request.extensions_mut());
+                State::Called { future: self.inner.call(request), on_response: Some(on_response) }
             }
             Ok(Action::Respond(response)) => {
                 self.release_inner();
@@ -68,9 +85,7 @@ where
         };
         ResponseFuture { state }
     }
-}
 
-impl<S: Clone> RateLimit<S> {
     /// Frees what `poll_ready` reserved for a call that is not made, such as a place in a buffer.
     /// A service keeps that until it is called or dropped, and its clones start with none.
     fn release_inner(&mut self) {
@@ -131,6 +146,8 @@ pin_project! {
 pin_project! {
     #[project = Projected]
     enum State<F, B, E> {
+        Admitted { #[pin] future: F },
+        // As `Admitted`, with something to do on the response.
         Called { #[pin] future: F, on_response: Option<Box<OnResponse>> },
         Answered { response: Option<Box<Response<Bytes>>> },
         Held { future: Pin<Box<dyn Future<Output = Result<Response<ResponseBody<B>>, E>> + Send>> },
@@ -142,21 +159,30 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for ResponseFuture
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.project().state.project() {
-            // An arm of its own, which spares the response a copy.
-            Projected::Called { future, on_response: None } => {
-                future.poll(context).map_ok(unchanged)
-            }
-            Projected::Called { future, on_response } => {
-                future.poll(context).map_ok(|response| match on_response.take() {
-                    // Nothing is left to send: a request with a shared limit is `Held`.
-                    Some(on_response) => finish(on_response, response).0,
-                    None => unchanged(response),
-                })
-            }
+        let mut state = self.project().state;
+        match state.as_mut().project() {
+            Projected::Admitted { future } => future.poll(context).map_ok(unchanged),
+            _ => state.poll_the_rest(context),
+        }
+    }
+}
+
+impl<F: Future<Output = Result<Response<B>, E>>, B, E> State<F, B, E> {
+    /// Out of line, which spares a plain admission's response a copy.
+    #[inline(never)]
+    fn poll_the_rest(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Response<ResponseBody<B>>, E>> {
+        const ONCE: &str = "a future is not polled after it is ready";
+        match self.project() {
+            Projected::Admitted { future } => future.poll(context).map_ok(unchanged),
+            // Nothing is left to send: a request with a shared limit is `Held`.
+            Projected::Called { future, on_response } => future
+                .poll(context)
+                .map_ok(|response| finish(on_response.take().expect(ONCE), response).0),
             Projected::Answered { response } => {
-                let response = response.take().expect("a future is not polled after it is ready");
-                Poll::Ready(Ok(response.map(ResponseBody::text)))
+                Poll::Ready(Ok(response.take().expect(ONCE).map(ResponseBody::text)))
             }
             Projected::Held { future } => future.as_mut().poll(context),
         }

@@ -1,4 +1,5 @@
-//! The tower layer beside tower_governor, each around a service that answers at once.
+//! The tower layer beside tower_governor, and the actix-web middleware beside actix-governor, each
+//! around a service that answers at once. Then what the rules file's conditions cost.
 //!
 //! A call makes a request from one of 1,000 addresses, and drops the response. What a layer adds is
 //! its time less the bare service's.
@@ -9,10 +10,14 @@ use std::hint::black_box;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::task::{Context, Poll};
 
+use actix_governor::Governor;
+use actix_web::dev::{self, ServiceRequest, ServiceResponse, Transform};
+use actix_web::test::TestRequest;
 use axum::body::Body;
 use axum::extract::ConnectInfo;
 use axum::http::{HeaderName, HeaderValue, Request, Response};
-use tickgate::rules::Rules;
+use tickgate::actix;
+use tickgate::rules::{Caller, Rules};
 use tickgate::tower::{self, Fields, RateLimitLayer};
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
@@ -53,7 +58,117 @@ pub fn works() -> Vec<Work> {
         work("Admit, with the IETF fields", ROOMY, Expect::Admit, Some(Fields::Ietf)),
         work("Refuse", Limit::SHUT, Expect::Refuse, None),
     ];
-    works.map(|work| work.net_of(BARE)).into()
+    let on_actix = |name, limit, expect| {
+        Work::new("Middleware for actix-web", name, move || beside_actix_governor(limit, expect))
+    };
+    let on_actix =
+        [on_actix("Admit", ROOMY, Expect::Admit), on_actix("Refuse", Limit::SHUT, Expect::Refuse)];
+    let conditional = [20, 64].map(|count| {
+        let name = format!("{count} conditional limits, of which three apply");
+        Work::new("Rules", name, move || conditions(count))
+    });
+    works.into_iter().chain(on_actix).map(|work| work.net_of(BARE)).chain(conditional).collect()
+}
+
+/// A plain call on `count` limits with conditions, beside one on the three that apply, with none.
+fn conditions(count: usize) -> Vec<Contender> {
+    let limit = |nth: usize| {
+        let key = ["bearer", "ip", "value:user"][nth % 3];
+        let when = match nth {
+            0 => "path = '/api/{*rest}'".into(),
+            1 => "method = 'GET', path = '/api/posts/{id}'".into(),
+            2 => "path = '/api/{*rest}', has = 'value:user'".into(),
+            _ => match nth % 4 {
+                0 => format!("method = 'POST', path = '/api/posts/{{id}}/action{nth}'"),
+                1 => format!("path = '/api/kind{nth}/{{*rest}}'"),
+                2 => format!("method = ['PUT', 'POST'], path = '/form{nth}'"),
+                _ => format!("host = 'site{nth}.example'"),
+            },
+        };
+        (
+            format!("[limits.l{nth}]\nquota = '{}'\nkey = '{key}'\n", ROOMY.quota()),
+            format!("when = {{ {when} }}\n"),
+        )
+    };
+    let contender = |name, limits: Vec<String>| {
+        let names = Vec::from_iter((0..limits.len()).map(|nth| format!("l{nth}")));
+        let rules: Rules =
+            format!("resources.api = {names:?}\n{}", limits.concat()).parse().expect("it is valid");
+        let users =
+            (0..CLIENTS).map(|nth| (format!("Bearer token-{nth:020}"), format!("user{nth}")));
+        Contender::new(
+            name,
+            Expect::Admit,
+            (rules, Vec::from_iter(users)),
+            |(rules, users), random| {
+                let client = below(CLIENTS, random);
+                let (headers, values) = (
+                    [("host", "example.com"), ("authorization", &users[client].0)],
+                    [("user", &*users[client].1)],
+                );
+                let caller = Caller::new()
+                    .address(address(client).ip())
+                    .method("GET")
+                    .uri(black_box("/api/posts/12345"));
+                rules.check("api", &caller.headers(&headers).values(&values)).is_ok()
+            },
+        )
+    };
+    vec![
+        contender(TICKGATE, (0..count).map(limit).map(|(limit, when)| limit + &when).collect()),
+        contender("those three, with no conditions", (0..3).map(|nth| limit(nth).0).collect()),
+    ]
+}
+
+fn beside_actix_governor(limit: Limit, expect: Expect) -> Vec<Contender> {
+    let bare = || {
+        dev::fn_service(|request: ServiceRequest| {
+            ready(Ok::<_, actix_web::Error>(
+                black_box(request).into_response(actix_web::HttpResponse::Ok()),
+            ))
+        })
+    };
+    let ours = actix::RateLimit::new([actix::Limit::by_address(limit.keyed())]);
+    let mut config = actix_governor::GovernorConfigBuilder::default();
+    let config =
+        config.period(limit.governor().replenish_interval()).burst_size(limit.burst).finish();
+    let config = config.expect("not zero");
+    vec![
+        on_actix(TICKGATE, expect, move || {
+            at_once(ours.new_transform(bare())).expect("it cannot fail")
+        }),
+        on_actix("actix-governor", expect, move || {
+            at_once(Governor::new(&config).new_transform(bare())).expect("it cannot fail")
+        }),
+        on_actix(BARE, Expect::Admit, bare),
+    ]
+}
+
+/// actix-web's services and requests stay on one thread, so each thread makes its own.
+fn on_actix<S, B>(
+    name: &'static str,
+    expect: Expect,
+    service: impl Fn() -> S + Sync + 'static,
+) -> Contender
+where
+    S: dev::Service<ServiceRequest, Response = ServiceResponse<B>>,
+{
+    Contender::per_thread(name, expect, service, |service, run| {
+        let service = service();
+        let request = |client| TestRequest::get().peer_addr(address(client)).to_http_request();
+        let requests = Vec::from_iter((0..CLIENTS).map(request));
+        let is_admitted = |client: usize| {
+            let response =
+                at_once(service.call(ServiceRequest::from_request(requests[client].clone())));
+            black_box(&response).as_ref().is_ok_and(|response| response.status().is_success())
+        };
+        (0..CLIENTS).for_each(|client| _ = is_admitted(client));
+        run.measure(|random| is_admitted(below(CLIENTS, random)));
+    })
+}
+
+fn address(client: usize) -> SocketAddr {
+    (Ipv4Addr::from_bits(client as u32), 4711).into()
 }
 
 /// tower_governor has one set of fields, of two headers, which stands beside each of ours.
@@ -114,8 +229,7 @@ where
     S: Service<Request<Body>, Response = Response<B>, Error = Infallible>,
 {
     let mut request = Request::new(Body::empty());
-    let peer = SocketAddr::from((Ipv4Addr::from_bits(client as u32), 4711));
-    request.extensions_mut().insert(ConnectInfo(peer));
+    request.extensions_mut().insert(ConnectInfo(address(client)));
     let Ok(response) = at_once(service.call(black_box(request)));
     response
 }

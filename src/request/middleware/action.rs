@@ -8,10 +8,12 @@ use super::head::Head;
 use super::on_response::{ClientAddress, ForHandler, OnResponse};
 use super::refusal;
 use super::settings::Settings;
+use crate::algorithm::Verdict;
 use crate::limiter::Summary;
 use crate::request::asks::Asks;
-use crate::request::client::{Client, Message, Request};
+use crate::request::client::{Client, Request};
 use crate::request::fields::{Policy, Standing};
+use crate::request::message::Message;
 use crate::request::network::Address;
 use crate::request::set::LimitSet;
 use crate::{Allowed, Denied};
@@ -36,16 +38,43 @@ struct Incoming<'a, H: Head, M> {
 }
 
 impl<H: Head> Settings<H> {
+    /// Admits the request if that takes only a plain check, and leaves nothing to do afterwards.
+    /// Otherwise nothing is charged, and `decide` has the answer.
+    #[inline(always)]
+    pub(crate) fn admit_quickly(&self, message: &impl Message) -> bool {
+        self.is_bare()
+            && self.fields.is_none()
+            && self.source.with_limits(
+                None,
+                #[inline(always)]
+                |set| {
+                    let budget = set.single.as_ref()?.budget(message, &set.site.addressing)?;
+                    Some(
+                        budget.inner.budgets.check_inline(budget.key, 1)?.verdict.refusal.is_none(),
+                    )
+                },
+            ) == Some(Some(true))
+    }
+
     /// Decides at once if it can. `head` is needed if these settings read it.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn decide(
         &self,
         message: &impl Message,
         head: Option<&H>,
     ) -> Result<Action<H>, Box<Deferred>> {
         let incoming = Incoming { settings: self, message, head };
-        let decided = self.source.with_limits(incoming.head(), |set| incoming.decide(set));
+        let decide = |set: &Arc<LimitSet>| {
+            incoming.check_alone(set).map_or_else(|| incoming.decide(set), Ok)
+        };
+        let decided = self.source.with_limits(incoming.head(), decide);
         decided.unwrap_or_else(|| Ok(Action::respond(refusal::no_resource(message))))
+    }
+
+    /// Whether every request costs 1, has no tier, and needs no record of its charge.
+    #[inline]
+    fn is_bare(&self) -> bool {
+        !self.reads_head && !self.adds_extensions && self.refund_if.is_none()
     }
 
     pub(crate) async fn decide_later(
@@ -72,6 +101,30 @@ impl<H: Head> Action<H> {
 }
 
 impl<H: Head, M: Message> Incoming<'_, H, M> {
+    /// `None` unless a plain check is enough.
+    fn check_alone(&self, set: &LimitSet) -> Option<Action<H>> {
+        let single = set.single.as_ref().filter(|_| self.settings.is_bare())?;
+        let budget = single.budget(self.message, &set.site.addressing)?;
+        let standing =
+            |verdict| Standing::new(self.settings.fields?, verdict, || Policy::of(budget));
+        Some(match &budget.check_out_of_line(1) {
+            Err(denied) => self.refuse(*denied, standing(&denied.0)),
+            Ok(allowed) if budget.inner.reporting.is_shadow() => {
+                let for_handler =
+                    |denied| ForHandler { shadowed: Some(denied), ..ForHandler::default() };
+                let for_handler = allowed.would_deny().map(for_handler).map(Box::new);
+                Action::Proceed(for_handler.map(|it| {
+                    Box::new(OnResponse { for_handler: Some(it), ..OnResponse::default() })
+                }))
+            }
+            Ok(allowed) => Action::Proceed(
+                standing(&allowed.0)
+                    .map(|it| Box::new(OnResponse { standing: Some(it), ..OnResponse::default() })),
+            ),
+        })
+    }
+
+    #[inline(never)]
     fn decide(&self, set: &Arc<LimitSet>) -> Result<Action<H>, Box<Deferred>> {
         let client = set.client(self);
         let Ok(chosen) = set.select(&client) else { return Ok(self.no_address()) };
@@ -104,7 +157,7 @@ impl<H: Head, M: Message> Incoming<'_, H, M> {
         }
         match result {
             Ok(summary) => Action::Proceed(self.admit(client, asks, summary)),
-            Err(denied) => self.refuse(*denied, asks),
+            Err(denied) => self.refuse(*denied, self.standing(&denied.0, asks)),
         }
     }
 
@@ -130,21 +183,21 @@ impl<H: Head, M: Message> Incoming<'_, H, M> {
                 shadowed: summary.shadowed.map(Denied),
             })
         });
-        let policy = || Policy::named(summary.tightest.name, asks);
-        let standing = fields.and_then(|fields| Standing::new(fields, &summary.tightest, policy));
+        let standing = fields.and_then(|_| self.standing(&summary.tightest, asks));
         let refund_if = refund_if.clone();
         Some(Box::new(OnResponse { for_handler, standing, refund_if, charges, permits }))
     }
 
+    fn standing(&self, verdict: &Verdict, asks: &Asks<'_>) -> Option<Standing> {
+        Standing::new(self.settings.fields?, verdict, || Policy::named(verdict.name, asks))
+    }
+
     #[inline(never)]
-    fn refuse(&self, denied: Denied, asks: &Asks<'_>) -> Action<H> {
-        let Settings { fields, jitter, on_refusal, .. } = self.settings;
+    fn refuse(&self, denied: Denied, standing: Option<Standing>) -> Action<H> {
+        let Settings { jitter, on_refusal, .. } = self.settings;
         let jitter = if *jitter == 0 { 0 } else { fastrand::u64(..=*jitter) };
         let mut response = refusal::refused(self.message, denied, jitter);
-        let policy = || Policy::named(denied.0.name, asks);
-        if let Some(mut standing) =
-            fields.and_then(|fields| Standing::new(fields, &denied.0, policy))
-        {
+        if let Some(mut standing) = standing {
             standing.wait = standing.wait.saturating_add(jitter);
             standing.write(response.headers_mut());
         }

@@ -21,6 +21,7 @@ pub(crate) trait Extensions {
 }
 
 /// What the handler is told.
+#[derive(Default)]
 pub(super) struct ForHandler {
     pub(super) address: Option<ClientAddress>,
     pub(super) allowed: Option<Allowed>,
@@ -35,6 +36,18 @@ pub(crate) struct OnResponse<H: Head> {
     pub(super) refund_if: Option<Arc<FromHead<H::Response, bool>>>,
     pub(super) charges: Charges,
     pub(super) permits: Permits,
+}
+
+impl<H: Head> Default for OnResponse<H> {
+    fn default() -> Self {
+        Self {
+            for_handler: None,
+            standing: None,
+            refund_if: None,
+            charges: Charges::default(),
+            permits: Permits::default(),
+        }
+    }
 }
 
 impl<H: Head> OnResponse<H> {

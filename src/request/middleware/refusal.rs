@@ -4,8 +4,8 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 
-use crate::request::client::Message;
 use crate::request::fields::{number, retry_after};
+use crate::request::message::Message;
 use crate::time::{Nanos, nanos};
 use crate::{Denied, Reason};
 

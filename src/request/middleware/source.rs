@@ -20,7 +20,7 @@ pub(super) enum Source {
 
 impl Source {
     /// `None` if the request names no resource.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_limits<T>(
         &self,
         _head: Option<&dyn Any>,
