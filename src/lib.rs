@@ -46,6 +46,8 @@ pub mod rules;
 mod serde;
 mod sync;
 mod table;
+#[cfg(feature = "tokio")]
+mod throttle;
 mod time;
 #[cfg(feature = "tower")]
 pub mod tower;
@@ -67,14 +69,18 @@ pub use limiter::{
     Reservation, Tab, acquire_all_blocking, check_all,
 };
 pub use quota::{Quota, QuotaError};
+#[cfg(feature = "tokio")]
+pub use throttle::{ThrottledIo, ThrottledStream};
 
 /// Runs the examples in the README and the manual as doctests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/algorithms.md")]
 #[doc = include_str!("../docs/breaker.md")]
+#[doc = include_str!("../docs/concurrency.md")]
 #[doc = include_str!("../docs/faster.md")]
 #[doc = include_str!("../docs/layers.md")]
+#[cfg_attr(feature = "tokio", doc = include_str!("../docs/waiting.md"))]
 #[cfg_attr(feature = "tower", doc = include_str!("../docs/http.md"))]
 #[cfg_attr(feature = "tower", doc = include_str!("../docs/clients.md"))]
 #[cfg_attr(all(feature = "rules", feature = "tower"), doc = include_str!("../docs/rules.md"))]

@@ -51,7 +51,7 @@ impl Algorithm {
         let steps = Steady::stepped(quota.count(), period, window_start);
         let (rule, follows_wall) = match self.kind {
             Kind::SlidingLog => (LogRule::new(quota).pack(), false),
-            Kind::Concurrency => {
+            Kind::Concurrency { .. } => {
                 (InFlight::new(if quota.refuses_all() { 0 } else { quota.burst() }).pack(), false)
             }
             _ if quota.is_unlimited() => (Unlimited.pack(), false),

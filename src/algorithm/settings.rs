@@ -42,8 +42,11 @@ pub(crate) enum Kind {
         period: Duration,
         cold_factor: f64,
     },
-    /// The quota's burst is the number of permits.
-    Concurrency,
+    /// The quota's burst is the number of permits, or the most if it adapts.
+    Concurrency {
+        /// The bounds as they were given. A later bare quota replaces the maximum.
+        adaptive: Option<(u32, u32)>,
+    },
 }
 
 /// What a budget's state is.
@@ -58,7 +61,7 @@ impl Algorithm {
     pub(crate) fn family(&self) -> Family {
         match self.kind {
             Kind::SlidingLog => Family::Log,
-            Kind::Concurrency => Family::Permits,
+            Kind::Concurrency { .. } => Family::Permits,
             _ => Family::Word,
         }
     }
@@ -76,6 +79,24 @@ impl Algorithm {
         }
     }
 
+    /// The fewest and the most permits, if the limit adapts.
+    pub(crate) fn adaptive_bounds(&self) -> Option<(u32, u32)> {
+        let Kind::Concurrency { adaptive: Some((min, _)) } = self.kind else { return None };
+        let burst = if self.quota.refuses_all() { 0 } else { self.quota.burst() };
+        let max = burst.try_into().unwrap_or(u32::MAX);
+        Some((min.min(max), max))
+    }
+
+    /// An error if the limit adapts. `place` is where it was to be kept.
+    pub(crate) fn expect_fixed(&self, place: &str) -> Result<(), ConfigError> {
+        self.adaptive_bounds().map_or(Ok(()), |_| {
+            Err(ConfigError::new(format!(
+                "an adaptive limit measures one backend from one process, so it cannot be {place}; \
+                 use a `Limiter` for each backend, or `Concurrency::new`"
+            )))
+        })
+    }
+
     /// What a new limiter counts as already spent.
     pub(crate) fn spent_at_start(&self) -> Result<Tokens, ConfigError> {
         let Kind::Bucket { level: Some(level), .. } = self.kind else { return Ok(0) };
@@ -89,6 +110,9 @@ impl Algorithm {
 
     pub(super) fn check_options(&self) -> Result<(), ConfigError> {
         Err(ConfigError::new(match self.kind {
+            Kind::Concurrency { adaptive: Some((min, max)) } if min == 0 || min > max => {
+                format!("expected an adaptive limit with 1 <= min <= max, found {min} and {max}")
+            }
             Kind::LeakyBucket { at_once: 0 } => {
                 "expected a leaky bucket to let at least 1 go at once, found 0".into()
             }
@@ -311,6 +335,35 @@ impl WarmUp {
 impl Concurrency {
     /// At most `permits` held at once.
     pub const fn new(permits: u32) -> Self {
-        Self(Algorithm { quota: Quota::per_second(permits), kind: Kind::Concurrency })
+        Self(Algorithm {
+            quota: Quota::per_second(permits),
+            kind: Kind::Concurrency { adaptive: None },
+        })
+    }
+
+    /// A limit that finds the backend's capacity by itself, from `min` to `max` permits.
+    ///
+    /// It rises while permits are held no longer than without load. It falls when they are held
+    /// longer, or the work [fails](crate::Permit::fail). It is for one backend as one process sees
+    /// it, so building a `KeyedLimiter` or a shared limiter with it is an error.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tickgate::{Concurrency, Limiter, ManualClock};
+    ///
+    /// let clock = ManualClock::new();
+    /// let backend = Limiter::builder(Concurrency::adaptive(2, 500)).clock(clock.clone()).build();
+    /// assert_eq!(backend.peek().limit(), 20);
+    /// for _ in 0..100 {
+    ///     let mut permit = backend.try_permit(1)?;
+    ///     clock.advance(Duration::from_secs(1));
+    ///     permit.fail(); // The call timed out.
+    /// }
+    /// assert_eq!(backend.peek().limit(), 2);
+    /// # Ok::<(), tickgate::Denied>(())
+    /// ```
+    pub const fn adaptive(min: u32, max: u32) -> Self {
+        let kind = Kind::Concurrency { adaptive: Some((min, max)) };
+        Self(Algorithm { quota: Quota::per_second(max), kind })
     }
 }

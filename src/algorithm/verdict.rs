@@ -134,6 +134,15 @@ impl Verdict {
         }
     }
 
+    /// The largest cost that waiting can get through.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn max_cost(&self) -> u64 {
+        match self.basis() {
+            Basis::Rule(rule) => rule.max_cost(),
+            Basis::Figures(figures) => figures.limit,
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn remaining(&self) -> u64 {
         match self.basis() {

@@ -40,6 +40,9 @@ impl Budgets {
         is_keyed: bool,
         is_counted: bool,
     ) -> Result<Self, ConfigError> {
+        if is_keyed {
+            setting.expect_fixed("kept for each key")?;
+        }
         let (group, now) = (Lazy::<Arc<Group>>::default(), clock.fresh());
         clock.used(now);
         let flags = if is_counted { Version::OUT_OF_LINE } else { 0 };

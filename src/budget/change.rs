@@ -26,6 +26,9 @@ impl Budgets {
     /// What `setting` comes to in this limiter.
     pub(crate) fn resolve(&self, setting: Algorithm) -> Result<Algorithm, ConfigError> {
         let setting = setting.replacing(&self.setting())?;
+        if self.is_keyed() {
+            setting.expect_fixed("kept for each key")?;
+        }
         setting.validate().map(|()| setting)
     }
 

@@ -85,9 +85,7 @@ fn split<'a>(asks: &mut [Ask<'a>], max_wait: Nanos) -> (Vec<Demand<'a>>, Vec<usi
         if ask.cost == 0 || ask.is_shadow() {
             unqueued.push(id);
         } else {
-            let (budget, queues) = (ask.budget.target(), &ask.budget.inner.queues);
-            let max_wait = max_wait.min(ask.max_wait);
-            demands.push(Demand { id, budget, queues, cost: ask.cost, max_wait });
+            demands.push(ask.budget.demand(id, ask.cost, max_wait.min(ask.max_wait)));
         }
     }
     (demands, unqueued)

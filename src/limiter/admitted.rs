@@ -28,7 +28,7 @@ pub struct Admitted<const N: usize = 1> {
 /// What lasts after the decision.
 struct Kept<const N: usize> {
     permits: [Option<Held>; N],
-    _more_permits: Vec<Held>,
+    more_permits: Vec<Held>,
     /// Each with the index of its ask.
     tabs: Vec<(usize, Tab)>,
 }
@@ -48,7 +48,7 @@ impl<const N: usize> Admitted<N> {
                 });
                 Kept {
                     permits: array::from_fn(|_| held.next()),
-                    _more_permits: held.collect(),
+                    more_permits: held.collect(),
                     tabs: tabs.collect(),
                 }
             });
@@ -72,6 +72,13 @@ impl<const N: usize> Admitted<N> {
     /// The refusal of a limit in [shadow mode](crate::Builder::shadow), if there was one.
     pub fn would_deny(&self) -> Option<Denied> {
         self.summary.shadowed.map(Denied)
+    }
+
+    /// As [`Permit::fail`](crate::Permit::fail), for each permit that this holds.
+    pub fn fail(&mut self) {
+        if let Some(Kept { permits, more_permits, .. }) = &mut self.kept {
+            permits.iter_mut().flatten().chain(more_permits).for_each(Held::fail);
+        }
     }
 
     /// Whether any shared limit decided without Redis, which did not answer.

@@ -12,7 +12,7 @@ use crate::budget::Reading;
 use crate::key::{Fingerprint, Width};
 use crate::raw::cold;
 use crate::time::Nanos;
-use crate::wait::Target;
+use crate::wait::{Demand, Target};
 
 #[derive(Clone, Copy)]
 pub(crate) struct BudgetRef<'a> {
@@ -110,6 +110,11 @@ impl<'a> BudgetRef<'a> {
     pub(crate) fn answer(self, verdict: Verdict, cost: u64) -> Result<Allowed, Denied> {
         let reporting = &self.inner.reporting;
         if cost == 0 { Ok(Allowed(reporting.named(verdict))) } else { reporting.answer(verdict) }
+    }
+
+    pub(crate) fn demand(self, id: usize, cost: u64, max_wait: Nanos) -> Demand<'a> {
+        let (tier, queues) = (Arc::downgrade(self.inner), &self.inner.queues);
+        Demand { id, budget: self.target(), tier, queues, cost, max_wait }
     }
 
     pub(crate) fn target(self) -> Target<'a> {

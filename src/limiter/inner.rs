@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use super::adaptive::Adaptive;
 use super::reporting::Reporting;
 use crate::algorithm::Algorithm;
 use crate::budget::Budgets;
@@ -18,15 +19,17 @@ pub(crate) struct LimiterInner {
     pub(crate) seeds: Arc<Seeds>,
     pub(crate) reporting: Reporting,
     pub(crate) queues: WaitQueues,
+    pub(super) adaptive: Adaptive,
     /// A keyed limiter and its tiers. Its lock is held to add one, and to change shadow mode.
     tiers: Option<Arc<Mutex<Vec<Weak<Self>>>>>,
 }
 
 impl LimiterInner {
     pub(crate) fn new(budgets: Budgets, reporting: Reporting, seeds: Arc<Seeds>) -> Arc<Self> {
+        let adaptive = Adaptive::new(&budgets);
         Arc::new_cyclic(|this| {
             let tiers = budgets.is_keyed().then(|| Arc::new(Mutex::new(vec![Weak::clone(this)])));
-            Self { budgets, seeds, reporting, queues: WaitQueues::default(), tiers }
+            Self { budgets, seeds, reporting, queues: WaitQueues::default(), adaptive, tiers }
         })
     }
 
@@ -38,7 +41,12 @@ impl LimiterInner {
             budgets: self.budgets.new_tier(self.budgets.resolve(setting)?)?,
             seeds: Arc::clone(&self.seeds),
             reporting: self.reporting.twin(),
-            queues: WaitQueues::default(),
+            queues: if self.budgets.gives_permits() {
+                self.queues.share()
+            } else {
+                WaitQueues::default()
+            },
+            adaptive: Adaptive::default(),
             tiers: Some(Arc::clone(tiers)),
         });
         members.retain(|member| member.strong_count() > 0);
@@ -59,7 +67,11 @@ impl LimiterInner {
     }
 
     pub(crate) fn reconfigure(&self, setting: Algorithm) -> Result<(), ConfigError> {
-        self.budgets.reconfigure(setting)?;
+        if self.budgets.gives_permits() {
+            self.adaptive.reconfigure(&self.budgets, setting)?;
+        } else {
+            self.budgets.reconfigure(setting)?;
+        }
         self.queues.all_changed(self.target(None));
         Ok(())
     }
@@ -104,6 +116,12 @@ impl LimiterInner {
     pub(crate) fn bytes(&self) -> usize {
         let tiers = self.tiers.as_deref().map_or(1, |tiers| lock(tiers).len());
         tiers * (align_of::<Self>() + size_of::<Self>()) + size_of::<Seeds>() + self.budgets.bytes()
+    }
+}
+
+impl AsRef<Budgets> for LimiterInner {
+    fn as_ref(&self) -> &Budgets {
+        &self.budgets
     }
 }
 

@@ -1,12 +1,14 @@
 //! The limiters as users hold them, their verbs, and their answers.
 
 pub(crate) mod acquire;
+mod adaptive;
 mod admitted;
 mod answers;
 mod batch;
 mod budget_ref;
 mod builder;
 mod charge;
+mod controller;
 mod direct;
 #[cfg(feature = "tokio")]
 mod future;

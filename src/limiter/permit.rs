@@ -2,6 +2,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 
+use super::controller::Sample;
 use crate::Admitted;
 use crate::algorithm::Outcome;
 use crate::algorithm::{InFlight, Op, Receipt};
@@ -18,7 +19,7 @@ use crate::sync::MODEL;
 #[must_use = "a permit is released when it is dropped"]
 pub struct Permit {
     allowed: Allowed,
-    _held: Option<Held>,
+    held: Option<Held>,
 }
 
 impl Permit {
@@ -40,17 +41,24 @@ impl Permit {
     #[inline(always)]
     fn from_outcome(budget: BudgetRef<'_>, cost: u64, outcome: Outcome) -> Result<Self, Denied> {
         let allowed = budget.answer(outcome.verdict, cost)?;
-        Ok(Self { allowed, _held: Held::new(budget, outcome.receipt) })
+        Ok(Self { allowed, held: Held::new(budget, outcome.receipt) })
     }
 
     pub(crate) fn from_admitted(admitted: Admitted<1>) -> Self {
         let allowed = admitted.tightest();
-        Self { allowed, _held: admitted.into_held() }
+        Self { allowed, held: admitted.into_held() }
     }
 
     /// The limit as this permit left it.
     pub fn allowed(&self) -> Allowed {
         self.allowed
+    }
+
+    /// Reports that the work failed in a way that may mean overload, such as a timeout or a 503.
+    /// An [adaptive](crate::Concurrency::adaptive) limit falls while over a tenth of its work fails.
+    /// Other limits ignore it.
+    pub fn fail(&mut self) {
+        self.held.iter_mut().for_each(Held::fail);
     }
 }
 
@@ -66,6 +74,8 @@ pub(crate) struct Held {
     inner: Option<Arc<LimiterInner>>,
     key: Option<Fingerprint>,
     count: u64,
+    /// Only for an adaptive limit.
+    sample: Option<Sample>,
 }
 
 thread_local! {
@@ -88,7 +98,18 @@ impl Held {
             Some(spare) if Arc::ptr_eq(&spare, budget.inner) => spare,
             _ => Arc::clone(budget.inner),
         };
-        Some(Self { inner: Some(inner), key: budget.key, count: receipt.cost })
+        let sample = inner.adaptive.is_on().then(|| Sample {
+            taken_at: inner.budgets.clock().now(),
+            in_flight: receipt.after,
+            has_failed: false,
+        });
+        Some(Self { inner: Some(inner), key: budget.key, count: receipt.cost, sample })
+    }
+
+    pub(crate) fn fail(&mut self) {
+        if let Some(sample) = &mut self.sample {
+            sample.has_failed = true;
+        }
     }
 }
 
@@ -96,6 +117,10 @@ impl Drop for Held {
     #[inline]
     fn drop(&mut self) {
         let Some(inner) = self.inner.take() else { return };
+        if let Some(sample) = self.sample {
+            // Before the release, which serves the waiters under the new limit.
+            inner.adaptive.record(&inner.budgets, sample);
+        }
         if self.key.is_some() || MODEL {
             return BudgetRef { inner: &inner, key: self.key }.release(self.count);
         }

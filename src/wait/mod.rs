@@ -14,6 +14,6 @@ mod watch;
 pub(crate) use queues::WaitQueues;
 pub(crate) use sleep::on_thread;
 #[cfg(feature = "tokio")]
-pub(crate) use sleep::on_tokio;
+pub(crate) use sleep::{for_transfer, on_tokio};
 pub(crate) use target::Target;
 pub(crate) use waiter::Demand;

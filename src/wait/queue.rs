@@ -11,10 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
 
 use super::lanes::{Lane, Lanes};
-use super::target::{Grant, Target, blocked_for};
+use super::target::{Grant, Target, Tier, blocked_for};
 use super::watch::{NEVER, Ticket, Wakers, Watch};
-use crate::Reason;
-use crate::algorithm::{Op, Verdict};
+use crate::algorithm::{Op, Reason, Verdict};
 use crate::time::{Nanos, SECOND, saturate};
 
 /// How long a woken task has to claim its grant. It doubles each time that the task misses it, so
@@ -43,6 +42,7 @@ pub(super) struct Queue {
 }
 
 struct QueueEntry {
+    tier: Tier,
     cost: u64,
     deadline: Nanos,
     lane: Option<Lane>,
@@ -91,12 +91,12 @@ impl Queue {
     }
 
     /// Gives a waiter its place. It is not served before its first `poll`.
-    pub(super) fn join(&mut self, cost: u64, deadline: Nanos, grace: Nanos) -> Ticket {
+    pub(super) fn join(&mut self, tier: Tier, cost: u64, deadline: Nanos, grace: Nanos) -> Ticket {
         self.last_ticket += 1;
         self.unserved += u128::from(cost);
         let (state, since) = (State::Away, 0);
         let entry =
-            QueueEntry { cost, deadline, lane: None, state, since, expected_at: None, grace };
+            QueueEntry { tier, cost, deadline, lane: None, state, since, expected_at: None, grace };
         self.entries.insert(self.last_ticket, entry);
         self.last_ticket
     }
@@ -223,7 +223,12 @@ impl Queue {
         let ticket = front.or(self.ready.first().copied()).ok_or(NEVER)?;
         let QueueEntry { cost, deadline, since, .. } = self.entries[&ticket];
         let answer = if budget.gives_permits {
-            budget.offer_permits(cost, saturate(self.ready_cost), now).transpose().ok_or(NEVER)?
+            let tier = self.entries[&ticket].tier.upgrade();
+            let budgets = tier.as_deref().map_or(budget.budgets, AsRef::as_ref);
+            Target { budgets, ..budget }
+                .offer_permits(cost, saturate(self.ready_cost), now)
+                .transpose()
+                .ok_or(NEVER)?
         } else {
             let earliest = now.saturating_sub(budget.clock().catch_up());
             let reserved = self.front.take().map(|(_, grant)| grant);

@@ -3,15 +3,29 @@
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
-use super::waiter::{Demand, Outcomes, Poll, Waiter};
+use super::waiter::{Demand, Outcomes, Poll, Sleeper, Waiter};
 use crate::sync::thread;
 
 /// Waits until every demand is met or one is refused. Dropping the future leaves the queues.
 #[cfg(feature = "tokio")]
-pub(crate) async fn on_tokio(demands: Vec<Demand<'_>>) -> Outcomes {
+pub(crate) fn on_tokio(demands: Vec<Demand<'_>>) -> impl Future<Output = Outcomes> {
+    in_task(demands, Sleeper::Task)
+}
+
+/// As `on_tokio`, for the next piece of a transfer, whose last piece was due at `since`.
+#[cfg(feature = "tokio")]
+pub(crate) fn for_transfer(
+    demand: Demand<'_>,
+    since: crate::time::Nanos,
+) -> impl Future<Output = Outcomes> {
+    in_task(vec![demand], Sleeper::Transfer(since))
+}
+
+#[cfg(feature = "tokio")]
+async fn in_task(demands: Vec<Demand<'_>>, sleeper: Sleeper) -> Outcomes {
     use std::task::Poll::{Pending, Ready};
 
-    let mut waiter = match Waiter::new(demands, false) {
+    let mut waiter = match Waiter::new(demands, sleeper) {
         Ok(waiter) => waiter,
         Err(refusals) => return refusals,
     };
@@ -40,7 +54,7 @@ pub(crate) fn on_thread(demands: Vec<Demand<'_>>) -> Outcomes {
         }
     }
 
-    let mut waiter = match Waiter::new(demands, true) {
+    let mut waiter = match Waiter::new(demands, Sleeper::Thread) {
         Ok(waiter) => waiter,
         Err(refusals) => return refusals,
     };

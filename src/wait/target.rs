@@ -1,8 +1,8 @@
 //! The budget that a queue is for, and all that waiting does to it.
 
-use crate::Reason;
-use crate::algorithm::Outcome;
-use crate::algorithm::{Op, Receipt, Verdict, Word};
+use std::sync::Weak;
+
+use crate::algorithm::{Op, Outcome, Reason, Receipt, Verdict, Word};
 use crate::budget::Budgets;
 use crate::clock::Clock;
 use crate::key::Fingerprint;
@@ -14,6 +14,10 @@ pub(crate) struct Target<'a> {
     pub(crate) key: Option<Fingerprint>,
     pub(crate) gives_permits: bool,
 }
+
+/// The budgets that a waiter came through. The tiers of a concurrency limit share their queues, but
+/// each has its own limit.
+pub(crate) type Tier = Weak<dyn AsRef<Budgets> + Send + Sync>;
 
 /// A charge that was made for a waiter.
 #[derive(Clone, Copy)]
@@ -33,12 +37,9 @@ impl Grant {
     }
 }
 
-/// How long a refusal lasts, if it is not for want of tokens or room, and so can be slept through.
+/// How long a refusal lasts, if it is for a block, and so can be slept through.
 pub(super) fn blocked_for(verdict: &Verdict) -> Option<Nanos> {
-    match verdict.refusal? {
-        Reason::RateExceeded | Reason::QueueFull | Reason::TableFull => None,
-        _ => verdict.retry_after().filter(|&wait| wait > 0),
-    }
+    verdict.retry_after().filter(|&wait| verdict.refusal == Some(Reason::Blocked) && wait > 0)
 }
 
 fn passed(outcome: Outcome) -> Result<Outcome, Verdict> {

@@ -10,21 +10,19 @@ use std::time::Duration;
 use super::lanes::Lane;
 use super::queue::{GRACE, Progress};
 use super::queues::WaitQueues;
-use super::target::{Grant, Target, blocked_for};
+use super::target::{Grant, Target, Tier, blocked_for};
 use super::watch::{NEVER, Ticket};
-use crate::Reason;
-use crate::algorithm::Outcome;
-use crate::algorithm::{Op, Verdict};
+use crate::algorithm::{Op, Outcome, Reason, Verdict};
 use crate::clock::Alarm;
 use crate::key::Fingerprint;
 use crate::time::Nanos;
 
 /// What a request needs from one budget.
-#[derive(Clone, Copy)]
 pub(crate) struct Demand<'a> {
     /// The caller's number for it, which comes back with its outcome.
     pub(crate) id: usize,
     pub(crate) budget: Target<'a>,
+    pub(crate) tier: Tier,
     pub(crate) queues: &'a WaitQueues,
     pub(crate) cost: u64,
     pub(crate) max_wait: Nanos,
@@ -32,6 +30,17 @@ pub(crate) struct Demand<'a> {
 
 /// The charge on each budget, or else the refusals. Demands on one budget have one between them.
 pub(crate) type Outcomes = Vec<(usize, Outcome)>;
+
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+pub(super) enum Sleeper {
+    /// It always wakes, so it never loses a grant by being late.
+    Thread,
+    Task,
+    /// A task that counts as having come at this earlier time. It is one of a bounded number, so a
+    /// leaky bucket's depth does not refuse it.
+    Transfer(Nanos),
+}
 
 pub(super) enum Poll {
     Ready(Outcomes),
@@ -42,6 +51,8 @@ pub(super) enum Poll {
 pub(super) struct Waiter<'a> {
     /// In the order in which they are served.
     places: Vec<Place<'a>>,
+    /// When it counts as having come, if not at its first poll.
+    since: Option<Nanos>,
     alarm: Option<Alarm>,
 }
 
@@ -58,24 +69,27 @@ struct Place<'a> {
 
 impl Demand<'_> {
     fn identity(&self) -> (usize, Option<Fingerprint>) {
-        (std::ptr::from_ref(self.queues).addr(), self.budget.key)
+        (self.queues.address(), self.budget.key)
     }
 }
 
 impl<'a> Place<'a> {
     /// Refuses at once if the queue is too long for the demand.
-    fn take(demand: Demand<'a>, grace: Nanos) -> Result<Self, Verdict> {
-        let Demand { budget, cost, max_wait, .. } = demand;
-        demand.queues.with_queue(budget, |queue, wakers| {
+    fn take(demand: Demand<'a>, sleeper: Sleeper) -> Result<Self, Verdict> {
+        let Demand { budget, queues, cost, max_wait, .. } = demand;
+        let grace = if let Sleeper::Thread = sleeper { NEVER } else { GRACE };
+        queues.with_queue(budget, |queue, wakers| {
             let now = budget.now();
             queue.advance(budget, now, wakers);
             let ahead = if budget.gives_permits { 0 } else { queue.unreserved() };
             let look = budget.run(Op::Look { cost, max_wait, ahead });
             let expected_wait = match look.verdict.refusal {
                 None | Some(Reason::TooManyInFlight) => look.receipt.due.saturating_sub(look.now),
+                Some(Reason::QueueFull) if matches!(sleeper, Sleeper::Transfer(_)) => 0,
                 _ => blocked_for(&look.verdict).filter(|&w| w <= max_wait).ok_or(look.verdict)?,
             };
-            let ticket = queue.join(cost, look.now.max(now).saturating_add(max_wait), grace);
+            let deadline = look.now.max(now).saturating_add(max_wait);
+            let ticket = queue.join(demand.tier.clone(), cost, deadline, grace);
             Ok(Self { demand, ticket, lane: None, expected_wait, grant: None, went_at: None })
         })
     }
@@ -102,8 +116,7 @@ impl Drop for Place<'_> {
 }
 
 impl<'a> Waiter<'a> {
-    /// A thread always wakes, so unlike a task it never loses a grant by being late.
-    pub(super) fn new(mut demands: Vec<Demand<'a>>, is_thread: bool) -> Result<Self, Outcomes> {
+    pub(super) fn new(mut demands: Vec<Demand<'a>>, sleeper: Sleeper) -> Result<Self, Outcomes> {
         demands.sort_by_key(Demand::identity);
         // A budget that is asked twice gets one place, or the second would wait behind the first.
         demands.dedup_by(|again, first| {
@@ -115,9 +128,10 @@ impl<'a> Waiter<'a> {
         demands.sort_by_key(|demand| demand.id);
         let (mut places, mut refusals) = (Vec::new(), Vec::new());
         for demand in demands {
-            match Place::take(demand, if is_thread { NEVER } else { GRACE }) {
+            let id = demand.id;
+            match Place::take(demand, sleeper) {
                 Ok(place) => places.push(place),
-                Err(verdict) => refusals.push((demand.id, Outcome::untouched(verdict, 0))),
+                Err(verdict) => refusals.push((id, Outcome::untouched(verdict, 0))),
             }
         }
         if !refusals.is_empty() {
@@ -131,7 +145,8 @@ impl<'a> Waiter<'a> {
             let (queues, key) = place.demand.identity();
             (queues, key.map(|key| key.hash)).hash(later.get_or_insert_default());
         }
-        Ok(Self { places, alarm: None })
+        let since = if let Sleeper::Transfer(since) = sleeper { Some(since) } else { None };
+        Ok(Self { places, since, alarm: None })
     }
 
     pub(super) fn poll(&mut self, waker: &Waker) -> Poll {
@@ -141,6 +156,9 @@ impl<'a> Waiter<'a> {
         for nth in 0..self.places.len() {
             let place = &mut self.places[nth];
             let budget = place.demand.budget;
+            if let Some(since) = self.since.take() {
+                late = budget.now().saturating_sub(since);
+            }
             let progress = place.demand.queues.with_queue(budget, |queue, wakers| {
                 queue.poll(budget, (place.ticket, place.lane), late, &mut kept_waker, wakers)
             });

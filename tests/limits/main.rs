@@ -1,5 +1,6 @@
 //! The limiters, tested through their public API. "Promise N" is one of `docs/guarantees.md`.
 
+mod adaptive;
 mod arithmetic;
 mod blocking;
 mod extremes;
@@ -15,6 +16,8 @@ mod shaping;
 mod stress;
 mod support;
 mod table;
+#[cfg(feature = "tokio")]
+mod throttling;
 #[cfg(feature = "tokio")]
 mod waiting;
 #[cfg(feature = "tokio")]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Wake, Waker};
 
-use tickgate::{Concurrency, Denied, LeakyBucket, Limiter, acquire_all};
+use tickgate::{Algorithm, Clock, Concurrency, Denied, LeakyBucket, Limiter, Reason, acquire_all};
 use tokio::time::{sleep, timeout};
 
 use crate::support::paused::{direct, keyed, start, timings};
@@ -29,8 +29,8 @@ async fn futures_that_nobody_polls_hold_up_nobody_on_a_rate() {
                 while limiter.check().is_ok() {}
             }
             let mut kept = idle(count, || limiter.acquire(1));
-            let due = (0..=count).map(|_| twin.reserve(1, FOREVER).unwrap().delay()).last();
-            let due = due.unwrap().as_nanos().div_ceil(1_000_000) as u64;
+            let delays = (0..=count).map(|_| twin.reserve(1, FOREVER).unwrap().delay());
+            let due = delays.max().unwrap().as_nanos().div_ceil(1_000_000) as u64;
             assert_eq!(timings([limiter.acquire(1)]).await, [Ok(due)], "{algorithm:?}");
             assert!(kept.iter_mut().all(|wait| poll(wait.as_mut()).is_ready()));
         }
@@ -200,4 +200,65 @@ fn a_waker_may_call_the_limiter_when_it_is_woken_or_dropped() {
     });
     crate::support::eventually(|| worker.is_finished());
     worker.join().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_in_the_tiers_of_a_concurrency_limit_share_one_queue() {
+    let free = keyed(Concurrency::new(1));
+    free.set_tier("pro", Concurrency::new(2)).unwrap();
+    let pro = free.tier("pro").unwrap();
+    let job = async |tier: &'static tickgate::KeyedLimiter<String>| {
+        let permit = tier.acquire_permit("a", 1, FOREVER).await?;
+        tokio::spawn(async move { (sleep(secs(1)).await, drop(permit)) });
+        Ok(())
+    };
+    let timings = timings([pro, pro, free, pro, pro, free].map(job)).await;
+    assert_eq!(timings, [0, 0, 1_000, 1_000, 2_000, 3_000].map(Ok));
+}
+
+/// Every rate, and permits. Each lets one request go at first.
+fn every_algorithm() -> impl Iterator<Item = Algorithm> {
+    rates(quota("10/s")).chain([Concurrency::new(1).into()])
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_sleeps_through_a_block_or_is_refused_at_once() {
+    for algorithm in every_algorithm() {
+        let users = keyed(algorithm);
+        users.block_for("a", secs(30));
+        let denied = users.acquire_permit("a", 1, secs(29)).await.unwrap_err();
+        assert_eq!((denied.reason(), denied.retry_after()), (Reason::Blocked, Some(secs(30))));
+        let waits = ["a", "b"].map(|key| users.acquire_permit(key, 1, secs(30)));
+        assert_eq!(timings(waits).await, [Ok(30_000), Ok(0)], "{algorithm:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_obeys_a_block_that_comes_while_it_waits_and_a_reset_that_lifts_it() {
+    for algorithm in every_algorithm() {
+        for (reset_at, expected) in [(None, 30_000), (Some(secs(10)), 10_000)] {
+            let users = keyed(algorithm);
+            let held: Vec<_> = std::iter::from_fn(|| users.try_permit("a", 1).ok()).collect();
+            // A leaky bucket that has let its whole depth go has no room to wait in.
+            if held.len() == 10 && users.reserve("a", 1, FOREVER).is_err() {
+                continue;
+            }
+            let waiter = start(users.acquire_permit("a", 1, FOREVER)).await;
+            users.block_for("a", secs(30));
+            drop(held);
+            if let Some(time) = reset_at {
+                sleep(time).await;
+                users.reset("a");
+            }
+            assert_eq!(waiter.await.unwrap(), Ok(expected), "{algorithm:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_sit_out_each_lockout_but_not_the_one_that_they_cause() {
+    let builder = Limiter::builder(quota("2/s")).clock(Clock::tokio()).lockout(secs(10));
+    let limiter = builder.build();
+    let timings = timings((0..6).map(|_| limiter.acquire_owned(1))).await;
+    assert_eq!(timings, [0, 0, 10_000, 10_000, 20_000, 20_000].map(Ok));
 }
