@@ -102,20 +102,22 @@ fn heap<K: AsKey<K>>(
 }
 
 #[test]
-fn an_empty_limiter_is_under_64_kib() {
-    assert!(heap::<u64>(QUOTA, |_, _| ()) < 64 << 10);
-    assert!(heap::<String>(SlidingLog::new(QUOTA), |_, _| ()) < 64 << 10);
+fn a_limiter_with_few_keys_or_none_is_small() {
+    let three = heap::<u64>(QUOTA, |ids, _| (0..3).for_each(|id| _ = ids.check(id)));
+    drop(Limiter::new(QUOTA));
+    let direct = measure(|| std::mem::forget(Limiter::new(QUOTA))).bytes_current;
+    assert!(three <= 2_000 && direct <= 256, "{three} and {direct}");
 }
 
 #[test]
-fn a_key_costs_at_most_36_or_54_bytes() {
+fn a_key_costs_at_most_36_or_48_bytes() {
     // The table grows by doubling, so it is exactly as full as with a million keys.
     const KEYS: usize = 1_000_000 / 8;
     let narrow = heap::<usize>(QUOTA, |ids, _| assert!((0..KEYS).all(|id| ids.check(id).is_ok())));
     let wide = heap::<(usize, String)>(QUOTA, |pairs, _| {
         assert!((0..KEYS).all(|id| pairs.check((id, "a name")).is_ok()));
     });
-    assert!(narrow <= 36 * KEYS && wide <= 54 * KEYS, "{narrow} and {wide}");
+    assert!(narrow <= 36 * KEYS && wide <= 48 * KEYS, "{narrow} and {wide}");
 }
 
 #[test]
@@ -127,9 +129,10 @@ fn a_huge_key_costs_no_more_than_a_small_one() {
 #[test]
 fn bytes_counts_logs_overrides_and_tiers() {
     heap::<u64>(QUOTA, |ids, _| (0..2_000).for_each(|id| ids.set_override(id, QUOTA).unwrap()));
+    // Few enough for one shard. The allocator cannot see the pages that a merged one gives back.
     heap::<u64>(QUOTA, |ids, _| {
-        (0..4_000).for_each(|id| ids.set_override(id, QUOTA).unwrap());
-        (0..4_000).for_each(|id| assert!(ids.remove_override(id)));
+        (0..1_500).for_each(|id| ids.set_override(id, QUOTA).unwrap());
+        (0..1_500).for_each(|id| assert!(ids.remove_override(id)));
     });
     heap::<u64>(QUOTA, |ids, _| {
         ids.set_tier("pro", QUOTA).unwrap();
@@ -153,9 +156,9 @@ fn bytes_counts_logs_overrides_and_tiers() {
         ids.set_quota(Quota::per_hour(60));
     });
     heap::<u64>(SlidingLog::new(QUOTA), |ids, clock| {
-        (0..5_000).for_each(|id| _ = ids.check(id));
+        (0..1_500).for_each(|id| _ = ids.check(id));
         clock.advance(Duration::from_secs(7_200));
-        (5_000..8_000).for_each(|id| _ = ids.check(id));
+        (1_500..2_500).for_each(|id| _ = ids.check(id));
     });
 }
 

@@ -32,6 +32,8 @@ pub struct Work {
     pub has_latency: bool,
     /// A contender whose time the report takes off the others', to show what each adds.
     pub baseline: Option<&'static str>,
+    /// The rows that this one is averaged with.
+    pub series: Option<&'static str>,
     /// Deferred, so that only one row's limiters are in memory at a time.
     setup: Box<dyn Fn() -> Vec<Contender>>,
 }
@@ -51,6 +53,7 @@ impl Work {
             per_call: 1,
             has_latency: false,
             baseline: None,
+            series: None,
             setup: Box::new(setup),
         }
     }
@@ -69,6 +72,10 @@ impl Work {
 
     pub fn net_of(self, baseline: &'static str) -> Self {
         Self { baseline: Some(baseline), ..self }
+    }
+
+    pub fn in_series(self, series: &'static str) -> Self {
+        Self { series: Some(series), ..self }
     }
 
     pub fn with_latency(self) -> Self {
@@ -187,6 +194,28 @@ impl Run<'_> {
         self.measure_over(|random| random, call);
     }
 
+    /// As `measure`, with `bytes` of other memory written before each call. That is not timed.
+    pub fn measure_cold(&mut self, bytes: usize, mut call: impl FnMut(u64) -> bool) {
+        let (mut other, mut rng) = (vec![0u8; bytes], Rng::new());
+        let mut times = Vec::new();
+        for _ in 0..self.calls {
+            black_box(&mut other)
+                .iter_mut()
+                .step_by(64)
+                .for_each(|byte| *byte = byte.wrapping_add(1));
+            // Once for nothing, so that the timer's own code and data are warm.
+            let random = black_box((rng.u64(..), Instant::now().elapsed())).0;
+            let start = Instant::now();
+            self.admitted += u64::from(black_box(call(random)));
+            times.push(start.elapsed().as_nanos() as u64);
+        }
+        // The slowest hundredth is the machine's interrupts, each as long as all the rest together.
+        times.sort_unstable();
+        let kept = &times[..times.len() - times.len() / 100];
+        let nanos = kept.iter().sum::<u64>() * self.calls / kept.len() as u64;
+        self.cycles += nanos * (1 << 20) / TSC.delta_as_nanos(0, 1 << 20);
+    }
+
     /// As `measure`, with what `pick` makes of each random number. Picking is not timed.
     #[inline(always)]
     pub fn measure_over(
@@ -218,6 +247,12 @@ impl Run<'_> {
             self.cycles += TSC.raw() - start;
         }
     }
+}
+
+/// Calls `check` as a handler would: not inlined into the loop, so nothing is kept in registers.
+#[inline(never)]
+pub fn called<L, K>(check: &impl Fn(&L, &K) -> bool, limiter: &L, key: &K) -> bool {
+    check(limiter, key)
 }
 
 /// A number below `len`, from a random one.

@@ -16,6 +16,8 @@ const CANDIDATES: usize = 8;
 const MAX_CANDIDATES: usize = 64;
 /// How many other shards a newcomer tries if its own has no key to evict.
 const OTHER_SHARDS: usize = 4;
+/// How many it passes over, if it may evict only idle keys, to find one that is due for a sweep.
+const MAX_SKIPPED: usize = 32;
 /// How many keys stand for a shard when deciding whether to sweep it.
 pub(super) const SAMPLE: usize = 32;
 /// Under a generous quota a busy key is full nearly all the time. If a crowded shard forgot it at
@@ -230,14 +232,25 @@ impl Budgets {
     /// Frees one key's count in some other shard, and tells if it could.
     fn evict_elsewhere(&self, near: Fingerprint) -> bool {
         let (group, now) = (self.group(), self.now());
+        let may_force = group.when_full() == WhenFull::EvictLightest && !self.gives_permits;
         let (mut tried, mut laps) = (0, 0);
-        while tried < OTHER_SHARDS && laps < 2 {
+        while tried < if may_force { OTHER_SHARDS } else { MAX_SKIPPED } && laps < 2 {
             let mut cursor = lock(&group.eviction_cursor);
             let Some((tier, at)) = cursor.get(group) else { break };
             let shard = &mut group.lock_shard(tier, at.0, &self.clock);
             laps += usize::from(cursor.advance(group, shard.keys.next()));
             drop(cursor);
-            if group.holds_its_share(shard) {
+            let len = shard.keys.len();
+            if !may_force && len > 0 {
+                tried += 1;
+                // Idle keys may be few, so it takes a whole sweep. One is all that a newcomer pays for.
+                if shard.keys.note_searched((now / SECOND) as u32 + 1) {
+                    group.sweep(shard, now);
+                    if shard.keys.len() < len || len > MAX_CANDIDATES {
+                        return shard.keys.len() < len;
+                    }
+                }
+            } else if group.holds_its_share(shard) {
                 tried += 1;
                 if group
                     .evict_near(shard, Fingerprint { hash: near.hash, ..at.0 }, now, true)

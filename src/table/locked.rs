@@ -166,6 +166,11 @@ impl<'a> LockedShard<'a> {
         self.state.forgotten_at = self.state.forgotten_at.max(refilled_at);
     }
 
+    /// Tells if this is the first call for the shard in this `second`.
+    pub(crate) fn note_searched(&mut self, second: u32) -> bool {
+        std::mem::replace(&mut self.state.searched_in, second) != second
+    }
+
     /// The shard after this one in a walk.
     pub(crate) fn next(&self) -> Option<Cursor> {
         self.next_of_its_width().or_else(|| Cursor::start(self.width).next_width())

@@ -43,9 +43,11 @@ pub(super) struct State {
     pub(super) pattern: u32,
     pub(super) depth: u8,
     pub(super) is_retired: bool,
+    pub(super) len: u16,
     /// Its id in the directory.
     pub(super) id: u32,
-    pub(super) len: u32,
+    /// The second in which a full table last searched it for idle keys.
+    pub(super) searched_in: u32,
     /// The latest time at which a key that was forgotten here had refilled.
     pub(super) forgotten_at: Nanos,
 }

@@ -306,7 +306,7 @@ fn unlimited_refuses_nothing() {
 }
 
 #[test]
-fn time_counts_from_when_the_limiter_is_built_for_every_key() {
+fn a_level_counts_from_when_the_limiter_is_built_and_a_window_from_the_epoch() {
     let clock = ManualClock::new();
     clock.set(ms(12_345));
     let bucket = TokenBucket::new(quota("10/s")).starting_at(2);
@@ -315,7 +315,7 @@ fn time_counts_from_when_the_limiter_is_built_for_every_key() {
     assert_eq!(passes(10, || users.check(1)), 2);
     clock.advance(ms(300));
     assert_eq!(passes(10, || users.check(2)), 5);
-    assert_eq!(window.check().unwrap().reset_after(), ms(700));
+    assert_eq!(window.check().unwrap().reset_after(), ms(355));
 }
 
 #[test]

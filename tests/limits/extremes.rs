@@ -5,8 +5,8 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::select;
 use tickgate::{
-    Algorithm, Concurrency, KeyedLimiter, LeakyBucket, Limiter, ManualClock, Quota, SlidingLog,
-    SlidingWindow, TokenBucket, WarmUp, check_all,
+    Algorithm, Concurrency, KeyedLimiter, LeakyBucket, Limiter, ManualClock, Quota, SlidingWindow,
+    TokenBucket, WarmUp, check_all,
 };
 
 use crate::support::*;
@@ -64,13 +64,13 @@ fn the_rate_is_exact_in_the_tenth_year() {
 }
 
 #[test]
-fn time_runs_for_sixteen_years_and_then_stands_still() {
+fn time_runs_on_past_the_sixteen_years_that_a_word_holds() {
     for (limiter, clock) in bursting(quota("10/s")).into_iter().flat_map(Subject::all) {
         let admitted = [15, 16, 100, 101].map(|year| {
             clock.set(YEAR * year);
             passes(20, || limiter.check())
         });
-        assert_eq!(admitted, [10, 10, 10, 0]);
+        assert_eq!(admitted, [10; 4]);
     }
 }
 
@@ -201,7 +201,6 @@ fn a_change_that_cannot_be_made_changes_nothing() {
     let (limiter, _) = direct(SlidingWindow::new(quota("10/s")));
     limiter.check_n(3).unwrap();
     assert!(limiter.reconfigure(quota("12_500_000_000/s")).is_err());
-    assert!(limiter.reconfigure(SlidingLog::new(quota("5/s"))).is_err());
     assert!(limiter.reconfigure(Concurrency::new(5)).is_err());
     assert_eq!((limiter.quota(), limiter.peek().remaining()), (Quota::per_second(10), 7));
 }

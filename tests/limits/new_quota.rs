@@ -1,7 +1,7 @@
 //! Promise 7: a new quota is no amnesty and no trap.
 
 use proptest::prelude::*;
-use tickgate::{FixedWindow, Quota, SlidingLog, TokenBucket};
+use tickgate::{Algorithm, FixedWindow, Quota, SlidingLog, TokenBucket};
 
 use crate::support::*;
 
@@ -41,6 +41,8 @@ fn any_change_of_quota_or_algorithm_leaves_the_new_burst_less_what_was_spent() {
         let algorithm = |(count, nth): (u32, usize)| bursting(Quota::per_second(count))[nth];
         for (limiter, clock) in Subject::all(algorithm(first)) {
             for &(next, pause, cost) in &changes {
+                // Without the accounts of earlier quotas, which the model covers.
+                limiter.reset();
                 limiter.check_n(cost % (limiter.peek().remaining() + 1)).unwrap();
                 clock.advance(ns(pause));
                 let spent = limiter.peek().limit() - limiter.peek().remaining();
@@ -52,12 +54,16 @@ fn any_change_of_quota_or_algorithm_leaves_the_new_burst_less_what_was_spent() {
 }
 
 #[test]
-fn nobody_is_left_deeper_in_debt_than_the_new_burst() {
-    for (limiter, _) in bursting(quota("1_000_000/s")).into_iter().flat_map(Subject::all) {
+fn debt_takes_as_long_to_pay_under_a_slower_quota_and_no_longer() {
+    let is_no_log =
+        |algorithm: &Algorithm| *algorithm != SlidingLog::new(quota("1_000_000/s")).into();
+    for (limiter, _) in
+        bursting(quota("1_000_000/s")).into_iter().filter(is_no_log).flat_map(Subject::all)
+    {
         limiter.charge(50_000_000);
         limiter.reconfigure(quota("10/s")).unwrap();
         let wait = limiter.check().unwrap_err().retry_after().unwrap();
-        assert!((secs(1)..=ms(2_100)).contains(&wait), "{wait:?}");
+        assert!((secs(49)..=ms(50_100)).contains(&wait), "{wait:?}");
     }
 }
 

@@ -36,12 +36,14 @@ fn an_override_can_exempt_ban_or_be_the_only_limit() {
 }
 
 #[test]
-fn an_override_may_be_another_algorithm_but_not_another_kind_of_state() {
+fn an_override_may_be_another_algorithm_but_not_a_count_of_permits() {
     let (users, clock) = keyed::<u64>(quota("10/s"));
     clock.advance(ms(400));
     users.set_override(1, FixedWindow::new(quota("1/s"))).unwrap();
     assert_eq!(users.check(1).unwrap().reset_after(), ms(600));
-    assert!(users.set_override(2, SlidingLog::new(quota("1/s"))).is_err());
+    users.set_override(3, SlidingLog::new(quota("1/s"))).unwrap();
+    assert_eq!(users.check(3).unwrap().reset_after(), secs(1));
+    assert!(users.set_override(2, Concurrency::new(1)).is_err());
     assert!(users.set_tier("pro", Concurrency::new(1)).is_err());
     assert!(users.peek(2).limit() == 10 && users.tier("pro").is_none());
 }
@@ -116,7 +118,7 @@ fn an_override_applies_in_every_tier_and_is_no_amnesty_in_any() {
 }
 
 #[test]
-fn tiers_keep_their_own_accounts_again_after_an_override() {
+fn spending_follows_a_key_between_tiers_after_an_override() {
     for (users, _) in bursting(quota("10/hour")).map(keyed::<u64>) {
         users.set_tier("pro", quota("100/hour")).unwrap();
         let pro = users.tier("pro").unwrap();
@@ -124,7 +126,7 @@ fn tiers_keep_their_own_accounts_again_after_an_override() {
         users.check_n(1, 3).unwrap();
         users.remove_override(1);
         pro.check_n(1, 20).unwrap();
-        assert_eq!((pro.peek(1).remaining(), users.peek(1).remaining()), (77, 7));
+        assert_eq!((pro.peek(1).remaining(), users.peek(1).remaining()), (77, 0));
     }
 }
 

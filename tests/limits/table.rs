@@ -53,8 +53,9 @@ fn slots_of_keys_that_have_refilled_are_used_again() {
 }
 
 #[test]
-fn a_few_hundred_keys_at_a_time_never_grow_the_table() {
+fn a_few_hundred_keys_at_a_time_never_need_a_second_shard() {
     let (users, clock) = keyed::<u64>(quota("10/s"));
+    (5_000..5_100).for_each(|key| _ = users.check(key));
     let empty = users.bytes();
     for key in 0..5_000 {
         clock.advance(ms(2));
@@ -77,19 +78,17 @@ fn a_flood_evicts_light_keys_and_counts_them_but_never_one_that_is_out_of_budget
 }
 
 #[test]
-fn a_table_of_blocked_keys_refuses_a_newcomer_and_says_for_how_long() {
+fn a_table_that_is_set_to_refuse_a_newcomer_says_for_how_long() {
     for algorithm in rates(quota("1/min")) {
-        for when_full in [WhenFull::EvictLightest, WhenFull::Refuse] {
-            let (users, clock) = bounded(algorithm, 100, when_full);
-            (0..100).for_each(|key| _ = users.check(key).unwrap());
-            let denied = users.check(100).unwrap_err();
-            assert_eq!((denied.reason(), users.len()), (Reason::TableFull, 100));
-            assert!(denied.to_string().contains("max_keys"));
-            assert!(!users.charge(100, 1));
-            clock.advance(denied.retry_after().unwrap());
-            assert!(users.check(100).is_ok(), "{algorithm:?}");
-            assert_eq!(users.forced_evictions(), 0);
-        }
+        let (users, clock) = bounded(algorithm, 100, WhenFull::Refuse);
+        (0..100).for_each(|key| _ = users.check(key).unwrap());
+        let denied = users.check(100).unwrap_err();
+        assert_eq!((denied.reason(), users.len()), (Reason::TableFull, 100));
+        assert!(denied.to_string().contains("max_keys"));
+        assert!(!users.charge(100, 1));
+        clock.advance(denied.retry_after().unwrap());
+        assert!(users.check(100).is_ok(), "{algorithm:?}");
+        assert_eq!(users.forced_evictions(), 0);
     }
 }
 
@@ -107,13 +106,14 @@ fn when_full_can_always_refuse_or_always_admit_the_newcomer() {
 }
 
 #[test]
-fn a_full_table_finds_its_few_idle_keys_before_it_evicts_or_refuses() {
-    for when_full in [WhenFull::EvictLightest, WhenFull::Refuse] {
+fn a_full_table_that_evicts_nobody_finds_its_few_idle_keys() {
+    for when_full in [WhenFull::Admit, WhenFull::Refuse] {
         let (users, clock) = bounded(quota("10/10s"), 6_000, when_full);
         (0..20).for_each(|brief| _ = users.check(brief).unwrap());
         (20..6_000).for_each(|lasting| _ = users.check_n(lasting, 5).unwrap());
         clock.advance(secs(1));
         assert!((6_000..6_020).all(|newcomer| users.check(newcomer).is_ok()));
+        assert!((6_000..6_020).all(|newcomer| users.peek(newcomer).remaining() == 9));
         assert_eq!((users.len(), users.forced_evictions()), (6_000, 0));
     }
 }
@@ -214,4 +214,50 @@ fn churn_in_a_full_table_splits_no_more_shards() {
         assert!(users.check(key).is_ok());
     }
     assert_eq!(users.bytes(), full);
+}
+
+#[test]
+fn memory_goes_back_after_a_flood_under_light_traffic_from_known_keys() {
+    let (users, clock) = keyed::<u64>(quota("10/min"));
+    (0..100_000).for_each(|key| _ = users.check(key).unwrap());
+    users.charge(7, 100_000);
+    let flooded = users.bytes();
+    for visit in 0..48 {
+        clock.advance(HOUR);
+        users.check(visit % 3).unwrap();
+    }
+    assert!(users.len() <= 4 && users.bytes() < flooded / 4, "{users:?}: {}", users.bytes());
+    assert!(users.check(7).is_err());
+
+    assert!((0..100_000).all(|key| users.check_n(100 + key, 1 + key % 9).is_ok()));
+    assert!((0..100_000).all(|key| users.peek(100 + key).remaining() == 9 - key % 9));
+    assert!(users.bytes() < flooded + flooded / 10);
+}
+
+#[test]
+fn a_full_table_forgets_light_keys_then_spent_ones_and_blocked_ones_last() {
+    for algorithm in bursting(quota("10/hour")) {
+        let (users, _) = bounded(algorithm, 3, WhenFull::EvictLightest);
+        users.block_for(1, HOUR);
+        users.check_n(2, 10).unwrap();
+        users.check(3).unwrap();
+        let remaining = || [1, 2, 3].map(|key| users.peek(key).remaining());
+        users.block_for(4, 2 * HOUR);
+        assert_eq!(remaining(), [0, 0, 10]);
+        users.block_for(5, 2 * HOUR);
+        assert_eq!(remaining(), [0, 10, 10]);
+        users.check(6).unwrap();
+        assert_eq!((remaining(), users.forced_evictions()), ([10, 10, 10], 3));
+    }
+}
+
+#[test]
+fn a_small_tier_does_not_pay_for_a_flood_in_another() {
+    let (users, _) = bounded(quota("10/hour"), 5_000, WhenFull::EvictLightest);
+    users.set_tier("pro", quota("100/hour")).unwrap();
+    let pro = users.tier("pro").unwrap();
+    (1_000..7_000).for_each(|key| _ = users.check(key).unwrap());
+    (0..100).for_each(|key| _ = pro.check(key).unwrap());
+    assert!((0..100).all(|key| pro.peek(key).remaining() == 99));
+    assert_eq!(pro.len(), 5_000);
 }

@@ -27,7 +27,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let works = work::all()
         .into_iter()
         .filter(|work| is_wanted(&format!("{}: {}", work.section, work.label())));
-    let rows: Vec<_> = works.map(|work| throughput::measure(&work)).collect();
+    let rows = throughput::with_means(works.map(|work| throughput::measure(&work)).collect());
     if !filters.is_empty() {
         print!("{memory}{growth}{}", throughput::markdown(&rows));
         return Ok(());

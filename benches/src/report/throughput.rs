@@ -9,9 +9,11 @@ const CYCLES_PER_ROUND: u64 = 50_000_000;
 /// Runs of the same code differ by about this much.
 const NOISE: f64 = 0.03;
 
+#[derive(Clone)]
 pub struct Row {
     pub section: &'static str,
     pub label: String,
+    pub series: Option<&'static str>,
     /// Ours first.
     pub cycles: Vec<(&'static str, f64)>,
 }
@@ -55,7 +57,28 @@ pub fn measure(work: &Work) -> Row {
         let (_, baseline) = cycles.remove(nth);
         cycles.iter_mut().for_each(|(_, cycles)| *cycles -= baseline);
     }
-    Row { section: work.section, label: work.label(), cycles }
+    Row { section: work.section, label: work.label(), series: work.series, cycles }
+}
+
+/// The rows, and after each series the geometric mean of its rows.
+pub fn with_means(rows: Vec<Row>) -> Vec<Row> {
+    let with_mean = |rows: &[Row]| {
+        let mean = rows[0].series.map(|series| {
+            let of = |nth: usize| {
+                rows.iter().map(|row| row.cycles[nth].1.ln()).sum::<f64>() / rows.len() as f64
+            };
+            let cycles =
+                rows[0].cycles.iter().enumerate().map(|(nth, &(name, _))| (name, of(nth).exp()));
+            Row {
+                label: format!("{series}, mean over sizes"),
+                series: None,
+                cycles: cycles.collect(),
+                ..rows[0]
+            }
+        });
+        rows.iter().cloned().chain(mean).collect::<Vec<_>>()
+    };
+    rows.chunk_by(|a, b| a.series == b.series).flat_map(with_mean).collect()
 }
 
 /// A table for each section. A ratio is the peer's time over ours, and is bold where we lose.

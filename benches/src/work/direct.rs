@@ -1,15 +1,17 @@
 //! One limiter with no keys.
 
 use std::hint::black_box;
+use std::sync::Arc;
 
 use governor::RateLimiter;
 use tickgate::Limiter;
 
 use super::alone_and_together;
 use super::peers::{GOVERNOR, Limit, RATE_NET, RATELIMIT, TICKGATE};
-use crate::harness::{Contender, Expect, Work};
+use crate::harness::{Contender, Expect, Work, called};
 
 const SECTION: &str = "One limiter";
+const TIMER: &str = "the timer alone";
 
 pub fn works() -> Vec<Work> {
     let work = |name, limit, expect| {
@@ -33,7 +35,29 @@ pub fn works() -> Vec<Work> {
             }),
         ]
     });
-    admit.chain(refuse).chain(mixed).chain([wait]).collect()
+    let cold = Work::new(SECTION, "Admit, after 4 MiB of other work", after_other_work)
+        .of_calls(500)
+        .net_of(TIMER);
+    admit.chain(refuse).chain(mixed).chain([wait, cold]).collect()
+}
+
+/// Each is behind one pointer, as in a server's shared state.
+fn after_other_work() -> Vec<Contender> {
+    fn cold<L: Sync + 'static>(
+        name: &'static str,
+        limiter: L,
+        check: impl Fn(&L, &()) -> bool + Sync + 'static,
+    ) -> Contender {
+        Contender::per_thread(name, Expect::Admit, limiter, move |limiter, run| {
+            run.measure_cold(4 << 20, |_| called(&check, limiter, &()));
+        })
+    }
+    let governor = Arc::new(RateLimiter::direct(Limit::OPEN.governor()));
+    vec![
+        cold(TICKGATE, Limiter::new(Limit::OPEN.quota()), |limiter, ()| limiter.check().is_ok()),
+        cold(GOVERNOR, governor, |limiter, ()| limiter.check().is_ok()),
+        cold(TIMER, (), |(), ()| black_box(true)),
+    ]
 }
 
 fn contenders(limit: Limit, expect: Expect) -> Vec<Contender> {
@@ -56,7 +80,9 @@ pub fn warmed<L: Sync + 'static>(
     limiter: L,
     check: impl Fn(&L) -> bool + Sync + 'static,
 ) -> Contender {
-    let contender = Contender::new(name, Expect::Either, limiter, move |limiter, _| check(limiter));
+    let contender = Contender::new(name, Expect::Either, limiter, move |limiter, _| {
+        called(&|limiter, &()| check(limiter), limiter, &())
+    });
     contender.cycles(1, 1);
     contender.expecting(expect)
 }

@@ -9,7 +9,7 @@ use tickgate::KeyedLimiter;
 use super::alone_and_together;
 use super::keys::{Keys, Listed, MILLION, Numbers, RateNetKey, Zipf};
 use super::peers::{GOVERNOR, GOVERNOR_AHASH, Limit, PINGORA, RATE_NET, TICKGATE};
-use crate::harness::{Contender, Expect, Run, Work};
+use crate::harness::{Contender, Expect, Run, Work, called};
 
 const SECTION: &str = "Keyed";
 
@@ -30,16 +30,9 @@ pub fn works() -> Vec<Work> {
             row("1,000 `u64` keys, mixed", Limit::per_second(5_000, 10), Expect::Either, || {
                 Numbers(1_000)
             }),
-            row("30,000 `u64` keys", Limit::DEEP, Expect::Admit, || Numbers(30_000)),
         ],
         with_latency(both("1 million `u64` keys", || Numbers(MILLION))),
-        vec![
-            row("1 million `IpAddr` keys", Limit::DEEP, Expect::Admit, || {
-                Listed::addresses(MILLION)
-            }),
-            row("1 million strings", Limit::DEEP, Expect::Admit, || Listed::strings(MILLION)),
-            row("1 million `u64` keys, Zipf", Limit::DEEP, Expect::Admit, || Zipf(MILLION)),
-        ],
+        vec![row("1 million `u64` keys, Zipf", Limit::DEEP, Expect::Admit, || Zipf(MILLION))],
         both("10 million `u64` keys", || Numbers(10 * MILLION)),
         alone_and_together(|| row("One hot key", Limit::OPEN, Expect::Admit, || Numbers(1)))
             .collect(),
@@ -75,7 +68,9 @@ pub fn tracking<S: Keys, L: Sync + 'static>(
                 in_order.as_mut().and_then(Iterator::next).unwrap_or_else(|| keys.pick(random))
                     as u64
             };
-            run.measure_over(pick, |nth| keys.with(nth as usize, |key| check(limiter, key)));
+            run.measure_over(pick, |nth| {
+                keys.with(nth as usize, |key| called(&check, limiter, key))
+            });
         },
     );
     contender.cycles(1, len as u64);
@@ -123,7 +118,7 @@ fn first_sight() -> Vec<Contender> {
     ) -> Contender {
         Contender::per_thread(name, Expect::Admit, (), move |(), run: &mut Run<'_>| {
             let limiter = new();
-            run.measure(|key| check(&limiter, key));
+            run.measure(|key| called(&|limiter, &key| check(limiter, key), &limiter, &key));
         })
     }
     let limit = Limit::DEEP;
@@ -152,7 +147,13 @@ fn flood() -> Vec<Contender> {
             TICKGATE,
             Expect::Admit,
             KeyedLimiter::<u64>::new(limit.quota()),
-            |limiter, key| limiter.check(key).is_ok(),
+            |limiter, key| {
+                called(
+                    &|limiter: &KeyedLimiter<u64>, key: &u64| limiter.check(key).is_ok(),
+                    limiter,
+                    &key,
+                )
+            },
         ),
         Contender::new(RATE_NET, Expect::Either, rate_net, |limiter, key| key.check(limiter)),
     ];

@@ -1,6 +1,7 @@
 //! The sets of keys that keyed limiters are asked about.
 
 use std::hash::Hash;
+use std::hint::black_box;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -20,7 +21,10 @@ pub trait Keys: Clone + Sync + 'static {
 
     #[inline(always)]
     fn pick(&self, random: u64) -> usize {
-        below(self.count(), random)
+        let nth = below(self.count(), random);
+        // A server has just read its key from the request, so that is in the cache.
+        self.with(nth, |key| black_box(ahash::RandomState::with_seed(0).hash_one(key)));
+        nth
     }
 }
 
@@ -43,6 +47,23 @@ impl Keys for Numbers {
     #[inline(always)]
     fn with<T>(&self, nth: usize, use_key: impl FnOnce(&u64) -> T) -> T {
         use_key(&number(nth))
+    }
+}
+
+/// IPv4 addresses, as the `IpAddr`s that a server has.
+#[derive(Clone)]
+pub struct Ipv4(pub usize);
+
+impl Keys for Ipv4 {
+    type Key = IpAddr;
+
+    fn count(&self) -> usize {
+        self.0
+    }
+
+    #[inline(always)]
+    fn with<T>(&self, nth: usize, use_key: impl FnOnce(&IpAddr) -> T) -> T {
+        use_key(&IpAddr::from((number(nth) as u32).to_be_bytes()))
     }
 }
 

@@ -8,14 +8,23 @@ mod http;
 mod keyed;
 pub mod keys;
 pub mod peers;
+mod sizes;
 
 use crate::harness::{Work, cores};
 
 pub fn all() -> Vec<Work> {
-    [floors::works, direct::works, keyed::works, faster::works, algorithms::works, http::works]
-        .into_iter()
-        .flat_map(|works| works())
-        .collect()
+    [
+        floors::works,
+        direct::works,
+        sizes::works,
+        keyed::works,
+        faster::works,
+        algorithms::works,
+        http::works,
+    ]
+    .into_iter()
+    .flat_map(|works| works())
+    .collect()
 }
 
 /// The work on one thread, and on one for each core.
