@@ -50,10 +50,22 @@ impl Bucket {
         (self.supply.shift, self.fraction)
     }
 
-    /// Whether `cost` passes the gate, and the supply is running at `now`.
+    /// The supply at `now`, or `None` before the origin. Past the horizon it is wrong.
     #[inline(always)]
-    pub(crate) fn is_plain(&self, now: Nanos, cost: u64) -> bool {
-        self.supply.covers(now) && self.units(cost) <= self.gate
+    pub(crate) fn supply_at(&self, now: Nanos) -> Option<u64> {
+        let elapsed = now.wrapping_sub(self.supply.origin);
+        (elapsed.cast_signed() >= 0).then(|| self.supply.after(elapsed))
+    }
+
+    /// Whether `cost` can pass the gate, as one token can in any bucket that is not shut.
+    #[inline(always)]
+    pub(crate) fn fits_gate(&self, cost: u64) -> bool {
+        self.units(cost) <= self.gate
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_in_debt(&self, word: Word, supply: u64) -> bool {
+        word > supply.wrapping_add(self.gate)
     }
 }
 
@@ -61,6 +73,14 @@ impl<S: Supply> Bucket<S> {
     /// For a supply of whole tokens.
     pub(super) fn stepped(supply: S, depth: u64) -> Self {
         Self { supply, fraction: 0, gate: depth, depth, is_queue: false }
+    }
+
+    /// The word after a `cost` that fits the gate has passed it, when this much has been supplied.
+    #[inline(always)]
+    pub(crate) fn pass(&self, word: Word, supply: u64, cost: u64) -> Option<Word> {
+        let units = self.units(cost);
+        (word <= supply.wrapping_add(self.gate).wrapping_sub(units))
+            .then(|| word.max(supply) + units)
     }
 
     #[inline(always)]
@@ -108,7 +128,11 @@ where
     #[inline(always)]
     fn take(&self, word: Word, now: Nanos, cost: u64) -> Option<Word> {
         let supply = self.supply.at(now);
-        (word <= supply + self.allowance(cost)?).then(|| word.max(supply) + self.units(cost))
+        if self.units(cost) <= self.gate {
+            return self.pass(word, supply, cost);
+        }
+        cold();
+        (word <= supply + self.allowance(cost)?).then(|| supply + self.units(cost))
     }
 
     #[inline]

@@ -31,7 +31,7 @@ use bucket::CalendarWindow;
 pub(crate) use carry::{Account, State};
 pub(crate) use in_flight::InFlight;
 pub(crate) use log::{Log, LogRule};
-pub(crate) use op::{Op, Receipt};
+pub(crate) use op::{Op, Receipt, Step};
 pub(crate) use outcome::Outcome;
 pub(crate) use params::{Correction, Params};
 pub(crate) use rule::{MAX_WORD, Pack, Packed, Rule, Tokens, Word, tokens};

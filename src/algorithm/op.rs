@@ -160,7 +160,7 @@ impl Op {
 
 impl Step {
     #[inline(always)]
-    pub(super) fn new(
+    pub(crate) fn new(
         version: u64,
         before: Word,
         after: Word,

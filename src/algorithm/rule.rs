@@ -41,9 +41,13 @@ impl Tag {
     /// The first integer of a packed rule: the tag, then the rule's one-byte fields.
     #[inline(always)]
     pub(super) fn with<const N: usize>(self, fields: [u8; N]) -> u64 {
-        let mut bytes = [self as u8, 0, 0, 0, 0, 0, 0, 0];
-        bytes[1..=N].copy_from_slice(&fields);
-        u64::from_le_bytes(bytes)
+        let (mut head, mut nth) = (self as u64, 0);
+        // A plain loop, since it must vanish from the fast path.
+        while nth < N {
+            head |= u64::from(fields[nth]) << (8 * (nth + 1));
+            nth += 1;
+        }
+        head
     }
 
     #[inline(always)]

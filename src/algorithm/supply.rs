@@ -58,6 +58,13 @@ impl Steady {
         Self { origin, multiplier: scaled(shift) as u64, shift, step: 1 }
     }
 
+    /// The units issued in this much time, which must be within the horizon.
+    #[inline(always)]
+    pub(super) fn after(&self, elapsed: Nanos) -> u64 {
+        let product = u128::from(elapsed << TIME_SHIFT) * u128::from(self.multiplier);
+        ((product >> 64) as u64).wrapping_shr(self.shift.into()).wrapping_mul(self.step)
+    }
+
     /// Whether `now` is from the origin to the horizon.
     #[inline(always)]
     pub(super) fn covers(&self, now: Nanos) -> bool {
@@ -85,8 +92,7 @@ impl Steady {
 impl Supply for Steady {
     #[inline(always)]
     fn at(&self, now: Nanos) -> u64 {
-        let product = u128::from(self.elapsed(now) << TIME_SHIFT) * u128::from(self.multiplier);
-        ((product >> 64) as u64).wrapping_shr(self.shift.into()) * self.step
+        self.after(self.elapsed(now))
     }
 
     #[inline]

@@ -1,6 +1,7 @@
-//! The two ways to a budget. Direct and keyed limiters differ only in finding the word.
+//! The general path to a budget. Direct and keyed limiters differ only in finding the word.
 //!
-//! The quick ways take no lock, and return `None` for anything unusual. `run` deals with everything.
+//! `run` deals with everything. The `try_` functions are the same steps for one known rule: they take
+//! no lock, and return `None` for anything unusual.
 
 use std::sync::Arc;
 
@@ -9,9 +10,7 @@ use super::overrides::Place;
 use super::params::{BLOCKED, Version, VersionedParams};
 use super::word::{LoadedWord, Reading};
 use crate::algorithm::Outcome;
-use crate::algorithm::{
-    Algorithm, Bucket, InFlight, LogRule, Op, Pack, Params, Rule, Unlimited, Verdict,
-};
+use crate::algorithm::{Algorithm, InFlight, LogRule, Op, Pack, Params, Rule, Unlimited, Verdict};
 use crate::clock::Clock;
 use crate::error::ConfigError;
 use crate::key::Fingerprint;
@@ -100,32 +99,6 @@ impl Budgets {
         (params.count, params.period)
     }
 
-    /// The fast path: a check on a bucket, timed by the TSC.
-    #[inline(always)]
-    pub(crate) fn check_inline(&self, key: Option<Fingerprint>, cost: u64) -> Option<Outcome> {
-        let loaded = self.load_bucket_unless(key, u8::MAX)?;
-        loaded.check(cost, Clock::tsc_now(loaded.params.tsc_scale), Reading::Tsc)
-    }
-
-    /// A tracked word of a bucket, for a check that is timed by any clock.
-    #[inline(always)]
-    pub(crate) fn load_bucket(&self, key: Option<Fingerprint>) -> Option<LoadedWord<'_, Bucket>> {
-        self.load_bucket_unless(key, !Version::OUT_OF_LINE)
-    }
-
-    #[inline(always)]
-    fn load_bucket_unless(
-        &self,
-        key: Option<Fingerprint>,
-        flags: u8,
-    ) -> Option<LoadedWord<'_, Bucket>> {
-        let params = if key.is_some() { &self.tier.as_deref()?.params } else { &self.own };
-        let version = Some(params.version()).filter(|version| !version.has(flags))?;
-        let cell = self.find(key)?;
-        let (value, rule) = (cell.load()?, params.hot_bucket(version));
-        params.is_current(version).then_some(LoadedWord { params, version, rule, cell, value })
-    }
-
     /// Runs `op` on a tracked word, if the rule is an `R`. An op that gives back to a rate needs a
     /// fresh reading, and so `run`.
     #[inline(always)]
@@ -166,7 +139,7 @@ impl Budgets {
     #[inline(always)]
     fn find(&self, key: Option<Fingerprint>) -> Option<Cell<'_>> {
         match key {
-            Some(key) => self.tier.as_deref()?.table.find(key),
+            Some(key) => self.tier.as_deref()?.table.find(key).map(|(cell, _)| cell),
             None => Some(Cell::plain(&self.own.word)),
         }
     }

@@ -3,8 +3,8 @@
 //! | File | Job |
 //! |---|---|
 //! | `params` | The rule in force, in atomics beside a word |
-//! | `word` | The one CAS loop |
-//! | `budgets` | The fast path and the general path |
+//! | `fast` | The fast path: a check on a bucket |
+//! | `budgets`, `word` | The general path, and its CAS loop |
 //! | `group` | What a limiter and its tiers share |
 //! | `first_sight`, `eviction`, `upkeep` | Keys that come and go |
 //! | `change`, `set_aside`, `overrides` | Changes of quota |
@@ -17,6 +17,7 @@ mod blocks;
 mod budgets;
 mod change;
 mod eviction;
+mod fast;
 mod first_sight;
 mod group;
 mod logs;
@@ -27,5 +28,5 @@ mod upkeep;
 mod word;
 
 pub(crate) use budgets::Budgets;
+pub(crate) use fast::BucketWord;
 pub use group::WhenFull;
-pub(crate) use word::{LoadedWord, Reading};

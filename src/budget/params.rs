@@ -14,13 +14,13 @@ use crate::time::Nanos;
 /// The top bit of a stored value, which no word uses: the key has an entry among the blocks.
 pub(super) const BLOCKED: u64 = !MAX_WORD;
 
-/// Names a rule, and says which paths may use it. From the lowest byte up it holds the flags, a
-/// bucket's shift and fraction, and a serial number.
+/// Names a rule, and says which paths may use it. From the lowest byte up it holds a bucket's
+/// shift and fraction, the flags, and a serial number.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Version(u64);
 
 impl Version {
-    /// The rule is no `Bucket`.
+    /// The rule is no `Bucket`, or is one that admits nothing.
     const OTHER_RULE: u8 = 1;
     /// The clock is not the TSC, or decisions are counted.
     pub(super) const OUT_OF_LINE: u8 = 2;
@@ -31,21 +31,28 @@ impl Version {
     /// The rule is being overwritten.
     const WRITING: u8 = 16;
     /// Beside the fraction: the rule follows the wall clock.
-    const FOLLOWS_WALL: u64 = 1 << 23;
+    const FOLLOWS_WALL: u64 = 1 << 15;
+    /// Where the flags start.
+    const FLAGS: u32 = 16;
 
     fn new(serial: u64, params: &Params, flags: u8) -> Self {
-        let bucket = Bucket::unpack(params.rule);
-        let (shift, fraction) = bucket.map_or((0, 0), |bucket: Bucket| bucket.shift_and_fraction());
+        let bucket = <Bucket>::unpack(params.rule).filter(|bucket| bucket.fits_gate(1));
+        let (shift, fraction) = bucket.map_or((0, 0), |bucket| bucket.shift_and_fraction());
         let flags = flags & !Self::OTHER_RULE | if bucket.is_none() { Self::OTHER_RULE } else { 0 };
         let wall = if params.wall_offset.is_some() { Self::FOLLOWS_WALL } else { 0 };
         // Spread out, so that no two tags differ by as little as two words are likely to.
         let serial = (serial + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15 << 24) & MAX_WORD;
-        Self(serial | wall | u64::from_le_bytes([flags, shift, fraction, 0, 0, 0, 0, 0]))
+        Self(serial | wall | u64::from_le_bytes([shift, fraction, flags, 0, 0, 0, 0, 0]))
+    }
+
+    #[inline(always)]
+    fn flags(self) -> u8 {
+        (self.0 >> Self::FLAGS) as u8
     }
 
     #[inline(always)]
     pub(super) fn has(self, flags: u8) -> bool {
-        self.0 as u8 & flags != 0
+        self.flags() & flags != 0
     }
 
     #[inline(always)]
@@ -55,13 +62,13 @@ impl Version {
 
     /// The flags that another tier of the same limiter starts with.
     pub(super) fn kept_flags(self) -> u8 {
-        self.0 as u8 & (Self::OUT_OF_LINE | Self::GENERAL)
+        self.flags() & (Self::OUT_OF_LINE | Self::GENERAL)
     }
 
     /// What the words of this version are XORed with.
     #[inline(always)]
     pub(super) fn tag(self) -> u64 {
-        self.0 & !0xff
+        self.0 & !(0xff << Self::FLAGS)
     }
 
     /// The word in a stored value, without the mark of a block.
@@ -138,8 +145,8 @@ impl VersionedParams {
     /// As much of a bucket as the first cache line holds. `is_current` must vouch for it.
     #[inline(always)]
     pub(super) fn hot_bucket(&self, version: Version) -> Bucket {
-        let [_, shift, fraction, ..] = version.0.to_le_bytes();
-        Bucket::from_hot_parts(shift, fraction % 64, array::from_fn(|nth| self.part(nth)))
+        let [shift, fraction, ..] = version.0.to_le_bytes();
+        Bucket::from_hot_parts(shift, fraction, array::from_fn(|nth| self.part(nth)))
     }
 
     /// Whether the rule seems to be an `R`.
@@ -189,10 +196,11 @@ impl VersionedParams {
         (serial, flags): (u64, u8),
         convert: impl FnOnce(Version),
     ) {
-        let old = self.version.fetch_or(Version::WRITING.into(), Relaxed);
+        let old =
+            Version(self.version.fetch_or(u64::from(Version::WRITING) << Version::FLAGS, Relaxed));
         // Release fence: a reader that sees any write below sees the flag, past its own fence.
         fence(Release);
-        let version = Version::new(serial, params, old as u8 | flags);
+        let version = Version::new(serial, params, old.flags() | flags);
         self.store(params);
         convert(version);
         self.version.store(version.0, Release);
@@ -206,8 +214,8 @@ impl VersionedParams {
 
     pub(super) fn set_flags(&self, _locked: &MutexGuard<'_, Algorithm>, flags: u8, is_on: bool) {
         // Relaxed: the lock orders the writers. Release: publishes the words that were converted.
-        let rest = self.version.load(Relaxed) & !u64::from(flags);
-        self.version.store(rest | u64::from(if is_on { flags } else { 0 }), Release);
+        let (old, flags) = (self.version.load(Relaxed), u64::from(flags) << Version::FLAGS);
+        self.version.store(if is_on { old | flags } else { old & !flags }, Release);
     }
 
     #[inline(always)]

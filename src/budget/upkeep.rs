@@ -72,7 +72,8 @@ impl Budgets {
     #[inline]
     pub(super) fn renew(&self, now: Nanos) {
         let params = self.params();
-        if now > params.renew_at() {
+        // The fast path does not look out for the horizon.
+        if now > params.renew_at() && !params.read().0.is_old(now) {
             self.clock.used(now);
             params.set_renew_at(now + MARK_EVERY);
             if self.group.get().is_some_and(|group| group.free_memory(now)) {

@@ -1,10 +1,10 @@
-//! The one CAS loop.
+//! The CAS loop that runs any op under any rule.
 //!
 //! A word is loaded first, and the clock is read after it. In the other order, a thread that was
 //! descheduled between the two would refuse on an old time.
 
 use super::params::{BLOCKED, Version, VersionedParams};
-use crate::algorithm::{Bucket, Op, Outcome, Rule};
+use crate::algorithm::{Op, Outcome, Rule};
 use crate::clock::Clock;
 use crate::raw::cold;
 use crate::table::Cell;
@@ -12,7 +12,7 @@ use crate::time::Nanos;
 
 /// A word, and the rule that was in force when it was loaded.
 #[derive(Clone, Copy)]
-pub(crate) struct LoadedWord<'a, R> {
+pub(super) struct LoadedWord<'a, R> {
     pub(super) params: &'a VersionedParams,
     pub(super) version: Version,
     pub(super) rule: R,
@@ -23,22 +23,18 @@ pub(crate) struct LoadedWord<'a, R> {
 
 /// How the time was read, which decides whether a refusal can stand on it.
 #[derive(Clone, Copy)]
-pub(crate) enum Reading<'a> {
-    /// From the TSC, after the word but with no fence.
-    Tsc,
+pub(super) enum Reading<'a> {
     /// From this clock, after the word but unfenced or cached.
     Quick(&'a Clock),
     /// Certainly after the word. Only the general path has one, and it has seen to blocks and upkeep.
     Fresh,
-    /// Before the word.
-    Stale,
 }
 
 impl<R: Rule> LoadedWord<'_, R> {
     /// `None` if nothing was done, and the general path must decide: the key or the rule has
     /// changed, or `now` is not good enough. It makes no call, so that it inlines small.
     #[inline(always)]
-    pub(crate) fn run(self, op: Op, now: Nanos, reading: Reading<'_>) -> Option<Outcome> {
+    pub(super) fn run(self, op: Op, now: Nanos, reading: Reading<'_>) -> Option<Outcome> {
         let Self { params, version, rule, cell, value } = self;
         let is_general = matches!(reading, Reading::Fresh);
         // The general path keeps the mark of a block, which anywhere else makes a word look vast.
@@ -75,13 +71,10 @@ impl<R: Rule> LoadedWord<'_, R> {
         let is_overdrawn = self.rule.is_overdrawn(word, now);
         let is_doubtful = match reading {
             // The windows may have drifted from the wall clock's.
-            Reading::Tsc | Reading::Quick(_)
-                if self.version.follows_wall() && now > self.params.renew_at() =>
-            {
+            Reading::Quick(_) if self.version.follows_wall() && now > self.params.renew_at() => {
                 true
             }
-            Reading::Tsc | Reading::Quick(_) if word & BLOCKED != 0 => true,
-            Reading::Tsc => is_overdrawn,
+            Reading::Quick(_) if word & BLOCKED != 0 => true,
             Reading::Quick(clock) => {
                 R::TIMED
                     && clock.needs_fresh_reading(
@@ -91,28 +84,8 @@ impl<R: Rule> LoadedWord<'_, R> {
                     )
             }
             Reading::Fresh => false,
-            Reading::Stale => true,
         };
         // A stranger's word reads as a vast debt, and no CAS follows a refusal to find that out.
         !is_doubtful && (!is_overdrawn || self.cell.load() == Some(self.value))
-    }
-}
-
-impl LoadedWord<'_, Bucket> {
-    /// Decides a check on a word from `Budgets::load_bucket`.
-    #[inline(always)]
-    pub(crate) fn check(self, cost: u64, now: Nanos, reading: Reading<'_>) -> Option<Outcome> {
-        // A cost of zero would pass without a look at the mark of a block.
-        if cost == 0 || !self.rule.is_plain(now, cost) {
-            cold();
-            return None;
-        }
-        self.run(Op::check(cost), now, reading)
-    }
-
-    /// Whether `cost` fits at `now` for certain.
-    #[inline(always)]
-    pub(crate) fn fits(self, cost: u64, now: Nanos) -> bool {
-        self.rule.take(self.value ^ self.version.tag(), now, cost).is_some()
     }
 }

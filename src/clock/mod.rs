@@ -99,7 +99,7 @@ impl Clock {
     #[inline]
     pub(crate) fn tsc_scale(&self) -> u64 {
         match &self.0 {
-            Source::Tsc(tsc) if raw::HAS_TICKS => tsc.scale(),
+            Source::Tsc(tsc) if raw::HAS_TICKS => tsc.wide_scale(),
             _ => 0,
         }
     }
@@ -107,7 +107,7 @@ impl Clock {
     /// `now`, from a copy of `tsc_scale` and no other memory.
     #[inline(always)]
     pub(crate) fn tsc_now(scale: u64) -> Nanos {
-        raw::ticks().map_or(0, |ticks| tsc::scaled(ticks, scale))
+        raw::ticks().map_or(0, |ticks| tsc::scaled_widely(ticks, scale))
     }
 
     /// What to add to a reading to get Unix time.

@@ -61,9 +61,15 @@ impl Tsc {
         }
     }
 
+    /// The scale with 64 fraction bits, or zero if a tick is a nanosecond or more.
+    #[inline]
+    pub(super) fn wide_scale(&self) -> u64 {
+        self.scale().checked_mul(1 << (u64::BITS - SCALE_BITS)).unwrap_or(0)
+    }
+
     /// Nanoseconds in a tick, for `scaled`; zero once the OS clock has taken over.
     #[inline]
-    pub(super) fn scale(&self) -> u64 {
+    fn scale(&self) -> u64 {
         // Acquire: a zero comes with the `os_offset` written before it in `fresh`.
         self.scale.load(Acquire)
     }
@@ -126,8 +132,14 @@ impl Tsc {
     }
 }
 
+/// The same as `scaled`, in one instruction, with a scale from `Tsc::wide_scale`.
 #[inline(always)]
-pub(super) fn scaled(ticks: u64, scale: u64) -> Nanos {
+pub(super) fn scaled_widely(ticks: u64, wide_scale: u64) -> Nanos {
+    ((u128::from(ticks) * u128::from(wide_scale)) >> u64::BITS) as Nanos
+}
+
+#[inline(always)]
+fn scaled(ticks: u64, scale: u64) -> Nanos {
     ((u128::from(ticks) * u128::from(scale)) >> SCALE_BITS) as Nanos
 }
 

@@ -78,11 +78,9 @@ impl Seeds {
     /// Mixes well and loses nothing: every step can be undone, so equal results mean equal keys.
     #[inline(always)]
     fn scramble(&self, key: u64) -> u64 {
-        let round = |bits: u64, seed: u64| {
-            let product = (bits ^ seed).wrapping_mul(MIX);
-            product ^ (product >> 32)
-        };
-        round(round(key, self.words[0]), self.words[1])
+        let first = (key ^ self.words[0]).wrapping_mul(MIX);
+        // A product's lowest bits mix least, so they go to the middle, which chooses no place.
+        (first ^ (first >> 32) ^ self.words[1]).wrapping_mul(MIX).rotate_left(32)
     }
 
     #[inline(always)]

@@ -2,7 +2,6 @@
 
 use super::budget_ref::BudgetRef;
 use super::keyed::KeyedLimiter;
-use crate::budget::Reading;
 use crate::key::AsKey;
 use crate::raw::cold;
 
@@ -52,7 +51,7 @@ impl<K> KeyedLimiter<K> {
             for (admitted, (key, cost)) in admitted.iter_mut().zip(chunk.into_iter().flatten()) {
                 let key = Some(key);
                 *admitted = if let Some(loaded) = budgets.load_bucket(key)
-                    && loaded.check(cost, now, Reading::Stale).is_some()
+                    && loaded.admit(cost, now).is_some()
                 {
                     inner.reporting.count(false);
                     true

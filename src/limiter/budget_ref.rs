@@ -8,7 +8,6 @@ use super::inner::LimiterInner;
 use crate::algorithm::{
     Bucket, InFlight, Op, Outcome, Ramp, Reason, Receipt, Rule, TwoWindows, Verdict,
 };
-use crate::budget::Reading;
 use crate::key::{Fingerprint, Width};
 use crate::raw::cold;
 use crate::time::Nanos;
@@ -26,7 +25,10 @@ impl<'a> BudgetRef<'a> {
     pub(crate) fn check(self, cost: u64) -> Result<Allowed, Denied> {
         match self.inner.budgets.check_inline(self.key, cost) {
             Some(outcome) => self.inner.reporting.answer_uncounted(outcome.verdict),
-            None => self.check_out_of_line(cost),
+            None => {
+                cold();
+                self.check_out_of_line(cost)
+            }
         }
     }
 
@@ -49,10 +51,7 @@ impl<'a> BudgetRef<'a> {
             (Op::check(cost), &self.inner.budgets, &self.inner.reporting);
         if cost == 0 {
             Ok(Allowed(self.cold_copy().peek().0))
-        } else if let Some(loaded) = budgets.load_bucket(self.key)
-            && let Some(outcome) =
-                loaded.check(cost, budgets.clock().now(), Reading::Quick(budgets.clock()))
-        {
+        } else if let Some(outcome) = budgets.check_on_any_clock(self.key, cost) {
             reporting.answer(outcome.verdict)
         } else if let Some(outcome) = self.try_run::<TwoWindows>(op) {
             reporting.answer(outcome.verdict)

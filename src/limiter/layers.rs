@@ -11,8 +11,8 @@ use super::admitted::{Admitted, Summary};
 use super::answers::Denied;
 use super::budget_ref::BudgetRef;
 use super::permit::Held;
-use crate::algorithm::{Bucket, Op, Outcome, Receipt, Verdict};
-use crate::budget::{LoadedWord, Reading};
+use crate::algorithm::{Op, Outcome, Receipt, Verdict};
+use crate::budget::BucketWord;
 use crate::time::Nanos;
 
 /// One limit's part in [`check_all`]: a limiter, a key if it has keys, and a cost.
@@ -169,7 +169,7 @@ macro_rules! unrolled {
 #[inline(always)]
 fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
     let clock = asks.first().filter(|_| asks.len() <= QUICK)?.budget.inner.budgets.clock();
-    let mut loaded: [Option<LoadedWord<'_, Bucket>>; QUICK] = [None; QUICK];
+    let mut loaded: [Option<BucketWord<'_>>; QUICK] = [None; QUICK];
     unrolled!(nth in asks {
         let (ask, budgets) = (&asks[nth], &asks[nth].budget.inner.budgets);
         if ask.is_shadow() || ask.is_estimate || (nth > 0 && !budgets.clock().is_same(clock)) {
@@ -187,7 +187,7 @@ fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
     let mut summary = Summary::EMPTY;
     macro_rules! charge {
         ($nth:ident) => {{
-            let outcome = loaded[$nth]?.check(asks[$nth].cost, now, Reading::Stale)?;
+            let outcome = loaded[$nth]?.admit(asks[$nth].cost, now)?;
             summary.add(asks[$nth].record(&outcome), asks[$nth].cost, false);
         }};
     }

@@ -29,10 +29,12 @@ struct Growth {
 impl Directory {
     #[inline(always)]
     pub(super) fn shard(&self, hash: u64) -> Option<&Shard> {
-        match self.large.pick(|len| hash as usize & len.wrapping_sub(1)) {
-            Some(large) => Some(large),
-            None => Some(&**self.small.get()?),
-        }
+        self.large_shard(hash).or_else(|| Some(&**self.small.get()?))
+    }
+
+    #[inline(always)]
+    pub(super) fn large_shard(&self, hash: u64) -> Option<&Shard> {
+        Some(self.large.pick(|len| hash as usize & len.wrapping_sub(1))?)
     }
 
     #[cold]

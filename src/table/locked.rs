@@ -110,7 +110,6 @@ impl<'a> LockedShard<'a> {
 
     /// Takes the key out, and returns its value with every charge that got in first.
     pub(crate) fn remove(&mut self, key: Fingerprint) -> Option<u64> {
-        self.cell(key)?;
         Some(self.take(Occupant { key, slot: self.shard.slot_of(key)? }))
     }
 

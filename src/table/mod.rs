@@ -37,10 +37,16 @@ impl Table {
         self.directory(width).set_min_depth(depth);
     }
 
-    /// The cell that most likely holds `key`. Loading it tells for sure.
+    /// The key's cell, and a value that only a CAS or a second `load` can vouch for.
     #[inline(always)]
-    pub(crate) fn find(&self, key: Fingerprint) -> Option<Cell<'_>> {
+    pub(crate) fn find(&self, key: Fingerprint) -> Option<(Cell<'_>, u64)> {
         self.directory(key.width).shard(key.hash)?.find(key)
+    }
+
+    /// As `find`, but only in a table that has outgrown its small shard, whose size is then a constant.
+    #[inline(always)]
+    pub(crate) fn find_in_large(&self, key: Fingerprint) -> Option<(Cell<'_>, u64)> {
+        self.directory(key.width).large_shard(key.hash)?.find(key)
     }
 
     /// Slower than `find`, and not misled by another key with the same hash.

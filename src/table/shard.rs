@@ -10,7 +10,7 @@ use std::hint::select_unpredictable;
 use super::cell::{Cell, Rest, VACANT};
 use crate::key::{Fingerprint, Width};
 use crate::raw;
-use crate::sync::{Acquire, AtomicU8, AtomicU64, MODEL, Mutex, Relaxed};
+use crate::sync::{AtomicU8, AtomicU64, MODEL, Mutex, Relaxed};
 use crate::time::Nanos;
 
 /// 32 KiB: small enough to split in microseconds, and large enough to give whole pages back.
@@ -105,9 +105,10 @@ pub(crate) struct Slot {
 }
 
 impl Shard {
-    /// The cell that most likely holds `key`. Loading it tells for sure.
+    /// The key's cell and its value. If the slot has only just changed hands, the value is the last
+    /// key's, which a CAS finds out. A second `load` is certain.
     #[inline(always)]
-    pub(super) fn find(&self, key: Fingerprint) -> Option<Cell<'_>> {
+    pub(super) fn find(&self, key: Fingerprint) -> Option<(Cell<'_>, u64)> {
         let Layout { words, ways, .. } = layout(key.width);
         let (mut start, mut step) = (self.home(key), 0);
         loop {
@@ -116,18 +117,19 @@ impl Shard {
                 // Its address would otherwise wait for the first line to arrive.
                 raw::prefetch(bucket.last()?);
             }
-            // With no branch, since which way matches cannot be predicted.
-            // Acquire: pairs with the Release of the key in `Cell::occupy`.
-            let is_match = |way: usize| bucket[way].load(Acquire) == key.hash;
+            // With no branch, since which way matches cannot be predicted. If none of the others
+            // does, it is the first or none. Relaxed: only a guess, which `load` checks.
+            let is_match = |way: usize| bucket[way].load(Relaxed) == key.hash;
             let way =
-                (0..ways).fold(ways, |found, way| select_unpredictable(is_match(way), way, found));
-            if way < ways {
-                return Some(cell_in(bucket, way, key));
+                (1..ways).fold(0, |found, way| select_unpredictable(is_match(way), way, found));
+            let cell = cell_in(bucket, way, key);
+            if let Some(value) = cell.load() {
+                return Some((cell, value));
             }
             raw::cold();
             step += words;
-            if step == self.words.len() || self.header.passed.get(start / words)?.load(Relaxed) == 0
-            {
+            let passed = self.header.passed.get(start / words)?;
+            if step == self.words.len() || passed.load(Relaxed) == 0 {
                 return None;
             }
             start = (start + step) & (self.words.len() - words);
@@ -146,13 +148,24 @@ impl Shard {
     /// As `find`, and not misled by another key with the same hash.
     #[inline(always)]
     pub(super) fn search(&self, key: Fingerprint) -> Option<Cell<'_>> {
-        let cell = self.find(key)?;
-        if cell.is_held() { Some(cell) } else { self.slot_of(key).map(|slot| self.cell(slot, key)) }
+        match self.find(key) {
+            Some((cell, _)) => Some(cell),
+            None if key.width == Width::Narrow => None,
+            None => self.slot_of(key).map(|slot| self.cell(slot, key)),
+        }
     }
 
+    #[inline]
     pub(super) fn slot_of(&self, key: Fingerprint) -> Option<Slot> {
-        let mut slots = self.path(key).flat_map(|bucket| slots_in(bucket, key.width));
-        slots.find(|&slot| self.cell(slot, key).is_held())
+        for bucket in self.path(key) {
+            let found = slots_in(bucket, key.width).find(|&slot| self.cell(slot, key).is_held());
+            if found.is_some()
+                || self.header.passed[bucket / layout(key.width).words].load(Relaxed) == 0
+            {
+                return found;
+            }
+        }
+        None
     }
 
     #[inline(always)]

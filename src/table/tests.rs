@@ -13,7 +13,7 @@ fn spread_key(nth: u64, width: Width) -> Fingerprint {
 
 /// By the quick way, which has no second try.
 fn value(table: &Table, key: Fingerprint) -> Option<u64> {
-    table.find(key)?.load()
+    Some(table.find(key)?.1)
 }
 
 /// One shard with the keys `1..=count`, which share a home and fill the buckets on one path.

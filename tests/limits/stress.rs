@@ -46,7 +46,8 @@ fn the_real_clock_never_lets_too_many_through() {
         let started = Instant::now();
         let users = KeyedLimiter::<u64>::new(algorithm);
         let admitted = on_many_threads(|_| passes(3_000, || users.check(1)));
-        let periods = started.elapsed().as_secs_f64() * 100.0;
+        // A window or a step can end at any moment after the start.
+        let periods = started.elapsed().as_secs_f64() * 100.0 + 1.0;
         assert!(admitted > 0 && admitted as f64 <= 100.0 + 100.1 * periods, "{algorithm:?}");
     }
 }
