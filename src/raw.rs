@@ -68,7 +68,7 @@ pub(crate) fn finish_loads() {
 
 /// Marks the branch that calls it as rare, so that it stays a branch and stays out of the way.
 #[cold]
-#[inline(always)]
+#[inline]
 pub(crate) fn cold() {}
 
 /// A growing array of references whose readers need no lock and no guard, because no item and no

@@ -153,7 +153,7 @@ where
         let is_window = self.supply.step() >= self.gate;
         let still_owed = match charged {
             None => u64::MAX,
-            Some(charged) if is_window && self.supply.at(charged.at) < supply => 0,
+            Some(charged) if is_window && self.supply.has_stepped(charged.at, now) => 0,
             Some(_) if is_window => u64::MAX,
             Some(charged) => self.supply.at(charged.full_at).saturating_sub(supply),
         };

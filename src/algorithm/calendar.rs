@@ -136,6 +136,10 @@ impl Supply for Calendar {
         clamp(self.windows.start(index) + i128::from(self.origin.cast_signed()))
     }
 
+    fn has_stepped(&self, then: Nanos, now: Nanos) -> bool {
+        self.index(then) < self.index(now)
+    }
+
     fn step(&self) -> u64 {
         self.step
     }

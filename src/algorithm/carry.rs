@@ -100,7 +100,11 @@ impl Account<'_> {
         self.read(
             |rule, word| {
                 let is_deep = rule.spent(word, now) > most && !rule.gives_permits();
-                State::Word(if is_deep { rule.with_spent(most, now) } else { word })
+                State::Word(match rule {
+                    _ if !is_deep => word,
+                    AnyRule::Ramp(ramp) => ramp.carried(most, Some((ramp, word, now)), now),
+                    _ => rule.with_spent(most, now),
+                })
             },
             |rule, log| {
                 let is_deep = log.debt_ends_at(rule) > now + self.params.period;

@@ -10,7 +10,7 @@ pub(crate) struct InFlight {
 
 impl InFlight {
     pub(super) fn new(limit: u64) -> Self {
-        Self { limit: limit.min(MAX_WORD) }
+        Self { limit }
     }
 }
 
@@ -29,7 +29,7 @@ impl Rule for InFlight {
 
     #[inline(always)]
     fn take(&self, held: Word, _now: Nanos, cost: u64) -> Option<Word> {
-        held.checked_add(cost).filter(|&held| held <= self.limit)
+        held.checked_add(cost).filter(|&held| held <= self.limit.min(MAX_WORD))
     }
 
     fn ready_at(&self, held: Word, now: Nanos, cost: u64) -> Option<Nanos> {
@@ -51,6 +51,11 @@ impl Rule for InFlight {
 
     fn with_spent(&self, spent: Tokens, _now: Nanos) -> Word {
         round_up(spent).min(MAX_WORD)
+    }
+
+    #[inline]
+    fn remaining(&self, held: Word, _now: Nanos) -> u64 {
+        if self.limit == u64::MAX { u64::MAX } else { self.limit.saturating_sub(held) }
     }
 
     fn full_at(&self, _held: Word) -> Nanos {

@@ -180,13 +180,14 @@ impl Receipt {
 
     /// Under another version, it counts as the only charge that there was.
     fn charged(&self, rule: &impl Rule, version: u64, now: Nanos) -> Charged {
-        let at = self.due.min(now);
-        let after = if self.version == version {
-            self.after
+        let full_at = if self.version == version {
+            rule.full_at(self.after)
         } else {
-            rule.with_spent(tokens(self.cost), self.due)
+            let time_to_refill =
+                rule.full_at(rule.with_spent(tokens(self.cost), now)).saturating_sub(now);
+            self.due.saturating_add(time_to_refill)
         };
-        Charged { at, full_at: rule.full_at(after).min(now + HORIZON) }
+        Charged { at: self.due.min(now), full_at: full_at.min(now + HORIZON) }
     }
 }
 

@@ -228,7 +228,10 @@ impl Rule for TwoWindows {
         if self.is_idle(word, now) {
             return word;
         }
-        let from_current = match self.windows.at(now).saturating_sub(self.windows.at(charged_at)) {
+        // A charge from before a change of quota can be older than the first window.
+        let window_end = (self.windows.at(now) + 1) * self.period;
+        let age = now - charged_at + window_end.saturating_sub(self.windows.elapsed(now) + 1);
+        let from_current = match age / self.period {
             0 => cost.min(counts.current),
             1 if ahead == 0 => 0,
             _ => return word,

@@ -20,6 +20,9 @@ pub(crate) trait Supply: Copy {
     /// The first instant at which `at` gives `units` or more.
     fn reaches(&self, units: u64) -> Nanos;
 
+    /// Whether a step has come after `then` and by `now`. `then` may be before the origin.
+    fn has_stepped(&self, then: Nanos, now: Nanos) -> bool;
+
     /// The units that arrive together.
     fn step(&self) -> u64;
 }
@@ -104,6 +107,10 @@ impl Supply for Steady {
         product.map_or(Nanos::MAX, |product| {
             self.instant(saturate(product.div_ceil(self.multiplier.into())))
         })
+    }
+
+    fn has_stepped(&self, then: Nanos, now: Nanos) -> bool {
+        self.at(then) < self.at(now) || (then < now && !self.covers(then))
     }
 
     #[inline(always)]

@@ -1,13 +1,16 @@
 //! Making room for a new key: forgetting idle keys, growing, and choosing in a full table.
 
+use std::hint::select_unpredictable;
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use super::budgets::Budgets;
 use super::group::{Group, TierShard, WhenFull};
 use super::logs::Logs;
-use super::params::BLOCKED;
+use super::params::{BLOCKED, Version};
 use crate::algorithm::{Bucket, LogRule, Pack, Rule, Tokens, Word, tokens};
 use crate::key::{Fingerprint, Width};
 use crate::sync::{MODEL, Relaxed, lock};
-use crate::table::Occupant;
+use crate::table::{Occupant, Occupants};
 use crate::time::{Nanos, SECOND};
 
 /// A full table evicts the lightest of this many nearby keys. It looks at twice as many if all are
@@ -36,14 +39,31 @@ pub(super) enum Room {
     Elsewhere,
 }
 
-/// How much would be lost by forgetting a key.
+/// How much would be lost by forgetting a key: a class, and an amount within it. It is one integer
+/// so that the lightest can be picked with no branch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Weight {
-    Idle,
-    Light(Tokens),
-    OutOfBudget(Tokens),
-    BlockedUntil(Nanos),
-    HoldsPermits,
+struct Weight(u64);
+
+impl Weight {
+    const IDLE: Self = Self(0);
+    const LIGHT: Self = Self(1 << 61);
+    const OUT_OF_BUDGET: Self = Self(2 << 61);
+    const BLOCKED: Self = Self(3 << 61);
+    const HOLDS_PERMITS: Self = Self(4 << 61);
+
+    #[inline(always)]
+    fn by(self, amount: u128) -> Self {
+        Self(self.0 | amount.min((1 << 61) - 1) as u64)
+    }
+
+    #[inline(always)]
+    fn by_tokens(self, spent: Tokens) -> Self {
+        self.by(spent >> 48)
+    }
+
+    fn by_time(self, until: Nanos) -> Self {
+        self.by((until / 8).into())
+    }
 }
 
 /// Decides which keys may be evicted. The caller holds the lock of their shard.
@@ -68,13 +88,13 @@ impl<R: Rule> EvictionPolicy for R {
     #[inline(always)]
     fn weigh(&self, word: Word, now: Nanos) -> Weight {
         if self.is_idle(word, now) {
-            Weight::Idle
+            Weight::IDLE
         } else if self.gives_permits() {
-            Weight::HoldsPermits
+            Weight::HOLDS_PERMITS
         } else if self.remaining(word, now) == 0 {
-            Weight::OutOfBudget(self.spent(word, now))
+            Weight::OUT_OF_BUDGET.by_tokens(self.spent(word, now))
         } else {
-            Weight::Light(self.spent(word, now))
+            Weight::LIGHT.by_tokens(self.spent(word, now))
         }
     }
 
@@ -88,9 +108,9 @@ struct LogPolicy<'a>(LogRule, &'a Logs);
 impl LogPolicy<'_> {
     fn weigh_log(&self, log: &crate::algorithm::Log, now: Nanos) -> Weight {
         match log.spent(self.0, now) {
-            0 => Weight::Idle,
-            spent if spent < self.0.limit => Weight::Light(tokens(spent)),
-            _ => Weight::OutOfBudget(log.full_at(self.0).into()),
+            0 => Weight::IDLE,
+            spent if spent < self.0.limit => Weight::LIGHT.by_tokens(tokens(spent)),
+            _ => Weight::OUT_OF_BUDGET.by_time(log.full_at(self.0)),
         }
     }
 }
@@ -205,7 +225,7 @@ impl Budgets {
         } else if group.keys.fetch_update(Relaxed, Relaxed, add_one).is_ok() {
             Room::Made
         } else {
-            group.displace(shard, key, now, is_last_try)
+            group.displace(shard, key.hash, now, is_last_try)
         }
     }
 
@@ -252,10 +272,7 @@ impl Budgets {
                 }
             } else if group.holds_its_share(shard) {
                 tried += 1;
-                if group
-                    .evict_near(shard, Fingerprint { hash: near.hash, ..at.0 }, now, true)
-                    .is_ok()
-                {
+                if group.evict_near(shard, near.hash, now, true).is_ok() {
                     group.keys.fetch_sub(1, Relaxed);
                     return true;
                 }
@@ -271,17 +288,17 @@ impl Group {
     fn displace(
         &self,
         shard: &mut TierShard<'_>,
-        key: Fingerprint,
+        hash: u64,
         now: Nanos,
         is_last_try: bool,
     ) -> Room {
         let may_force = is_last_try || self.holds_its_share(shard);
-        if let Err(idle_at) = self.evict_near(shard, key, now, may_force) {
+        if let Err(idle_at) = self.evict_near(shard, hash, now, may_force) {
             return if is_last_try { Room::Full(idle_at) } else { Room::Elsewhere };
         }
         // After `max_keys` was lowered, each newcomer brings the count down by one.
         if self.keys.load(Relaxed) > self.max_keys.load(Relaxed)
-            && self.evict_near(shard, key, now, true).is_ok()
+            && self.evict_near(shard, hash, now, true).is_ok()
         {
             self.keys.fetch_sub(1, Relaxed);
         }
@@ -297,21 +314,21 @@ impl Group {
             && 2 * directories * shard.keys.estimated_total() >= self.keys.load(Relaxed)
     }
 
-    /// Forgets the lightest key near `key`, and leaves its count to the caller. The error is the time
+    /// Forgets the lightest key near the home of `hash`, and leaves its count to the caller. The error is the time
     /// at which that key becomes idle.
     fn evict_near(
         &self,
         shard: &mut TierShard<'_>,
-        key: Fingerprint,
+        hash: u64,
         now: Nanos,
         may_force: bool,
     ) -> Result<(), Option<Nanos>> {
         let may_force = may_force && self.when_full() == WhenFull::EvictLightest;
         with_policy!(self, shard, policy => loop {
-            let lightest = self.lightest_near(&policy, shard, key, now, may_force).ok_or(None)?;
+            let lightest = self.lightest_near(&policy, shard, hash, now, may_force).ok_or(None)?;
             match lightest.weight {
-                Weight::HoldsPermits => break Err(None),
-                Weight::Idle => {}
+                Weight::HOLDS_PERMITS => break Err(None),
+                Weight::IDLE => {}
                 _ if may_force => {}
                 _ => break Err(Some(self.idle_at(&policy, shard, lightest))),
             }
@@ -327,80 +344,93 @@ impl Group {
         &self,
         policy: &impl EvictionPolicy,
         shard: &TierShard<'_>,
-        key: Fingerprint,
+        hash: u64,
         now: Nanos,
         may_force: bool,
     ) -> Option<Candidate> {
-        let mut lightest = None::<Candidate>;
-        for (seen, candidate) in (1..=MAX_CANDIDATES).zip(self.candidates(policy, shard, key, now))
-        {
-            let best = lightest.filter(|best| best.weight <= candidate.weight).unwrap_or(candidate);
-            lightest = Some(best);
-            let enough = match best.weight {
-                Weight::Idle => 1,
-                Weight::Light(_) if may_force => CANDIDATES,
-                Weight::OutOfBudget(_) if may_force => 2 * CANDIDATES,
-                _ => MAX_CANDIDATES,
-            };
-            if seen >= enough {
-                break;
-            }
-        }
+        let (mut lightest, mut seen) = (None::<Candidate>, 0);
+        self.weigh_from(
+            policy,
+            (shard.keys.occupants(), shard.version),
+            hash,
+            now,
+            #[inline(always)]
+            |candidate| {
+                let best = lightest.unwrap_or(candidate);
+                let best = select_unpredictable(candidate.weight < best.weight, candidate, best);
+                (lightest, seen) = (Some(best), seen + 1);
+                let enough = match best.weight {
+                    Weight::IDLE => 1,
+                    weight if may_force && weight < Weight::OUT_OF_BUDGET => CANDIDATES,
+                    weight if may_force && weight < Weight::BLOCKED => 2 * CANDIDATES,
+                    _ => MAX_CANDIDATES,
+                };
+                if seen < enough { Continue(()) } else { Break(()) }
+            },
+        );
         lightest
     }
 
     /// How many of a sample of the shard's keys are idle at `now`.
     pub(super) fn count_idle(&self, shard: &TierShard<'_>, now: Nanos) -> usize {
         // Any part of a shard is as good as another, but it must not be the same part each time.
-        let start = shard.keys.key_with_hash(now.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let start = now.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let (mut seen, mut idle) = (0, 0);
         with_policy!(self, shard, policy => {
-            let sample = self.candidates(&policy, shard, start, now).take(SAMPLE);
-            sample.filter(|candidate| candidate.weight == Weight::Idle).count()
-        })
+            self.weigh_from(&policy, (shard.keys.occupants(), shard.version), start, now, |candidate| {
+                (seen, idle) = (seen + 1, idle + usize::from(candidate.weight == Weight::IDLE));
+                if seen < SAMPLE { Continue(()) } else { Break(()) }
+            });
+        });
+        idle
     }
 
     /// Forgets the shard's keys that are idle at `now`.
     pub(super) fn sweep(&self, shard: &mut TierShard<'_>, now: Nanos) {
-        let (before, start) = (shard.keys.len(), shard.keys.key_with_hash(0));
+        let before = shard.keys.len();
         with_policy!(self, shard, policy => {
-            for candidate in self.candidates(&policy, shard, start, now) {
-                if candidate.weight == Weight::Idle {
+            self.weigh_from(&policy, (shard.keys.occupants(), shard.version), 0, now, |candidate| {
+                if candidate.weight == Weight::IDLE {
                     self.forget(&policy, shard, candidate, now);
                 }
-            }
+                Continue(())
+            });
         });
         self.keys.fetch_sub(before - shard.keys.len(), Relaxed);
     }
 
+    /// Weighs a shard's keys in turn, from the home of `hash` on, until `visit` says to stop.
     #[inline(always)]
-    fn candidates<'a, 'b, P: EvictionPolicy>(
-        &'a self,
-        policy: &'a P,
-        shard: &TierShard<'b>,
-        near: Fingerprint,
+    fn weigh_from(
+        &self,
+        policy: &impl EvictionPolicy,
+        (occupants, version): (Occupants<'_>, Version),
+        hash: u64,
         now: Nanos,
-    ) -> impl Iterator<Item = Candidate> + use<'a, 'b, P> {
-        let (version, has_set_aside) = (shard.version, !self.set_aside.is_empty());
-        shard.keys.near(near).filter_map(
+        mut visit: impl FnMut(Candidate) -> ControlFlow<()>,
+    ) {
+        let has_set_aside = !self.set_aside.is_empty();
+        occupants.visit_from(
+            hash,
             #[inline(always)]
-            move |(occupant, cell)| {
-                let value = cell.load()?;
+            |occupant, cell| {
+                let Some(value) = cell.load() else { return Continue(()) };
                 let mut weight = policy.weigh(version.word(value), now);
-                if value & BLOCKED != 0 || (has_set_aside && weight == Weight::Idle) {
+                if value & BLOCKED != 0 || (has_set_aside && weight == Weight::IDLE) {
                     weight = weight.max(self.weigh_past(occupant.key, now));
                 }
-                Some(Candidate { occupant, value, weight })
+                visit(Candidate { occupant, value, weight })
             },
-        )
+        );
     }
 
     /// What would be lost with a key apart from its word.
     #[cold]
     fn weigh_past(&self, key: Fingerprint, now: Nanos) -> Weight {
         match self.blocked_until(Some(key)) {
-            until if until > now => Weight::BlockedUntil(until),
-            _ if self.set_aside.idle_at(key) > now => Weight::Light(0),
-            _ => Weight::Idle,
+            until if until > now => Weight::BLOCKED.by_time(until),
+            _ if self.set_aside.idle_at(key) > now => Weight::LIGHT,
+            _ => Weight::IDLE,
         }
     }
 
@@ -426,7 +456,7 @@ impl Group {
     ) -> bool {
         let Candidate { occupant, value, weight } = candidate;
         let word = shard.version.word(value);
-        let idle_at = (weight == Weight::Idle).then(|| policy.idle_at(word).min(now));
+        let idle_at = (weight == Weight::IDLE).then(|| policy.idle_at(word).min(now));
         if !policy.evict(word, weight, now, || shard.keys.remove_if(occupant, value)) {
             return false;
         }

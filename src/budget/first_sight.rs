@@ -101,7 +101,7 @@ impl Budgets {
                 }),
                 Some(holder) if std::ptr::eq(holder, tier) => Ok(None),
                 Some(_) if op.spends_or_asks() => self.move_key(home, tier, key).map(|()| None),
-                Some(holder) if matches!(op, Op::Look { .. }) => {
+                Some(holder) if op.request().is_some() => {
                     Ok(self.look_from_afar(home, holder, key, op))
                 }
                 // What is given back goes to the budget that was charged.

@@ -208,18 +208,13 @@ impl Group {
         if shard.len() > 0 {
             let change =
                 lock(&self.change).clone().expect("a change ends when every shard is converted");
-            for (occupant, cell) in shard.occupants() {
+            shard.occupants().for_each(|key, cell| {
                 let moving = self.detach(&change.params, change.version, cell.take());
                 // The clock is read after the word, so all that was charged to it is in the past.
-                let moved = self.carry(
-                    Some(occupant.key),
-                    moving,
-                    &params,
-                    change.forgives_debt,
-                    clock.fresh(),
-                );
+                let moved =
+                    self.carry(Some(key), moving, &params, change.forgives_debt, clock.fresh());
                 cell.store(self.attach(moved, version));
-            }
+            });
         }
         shard.set_stamp(version.tag());
         (params, version)

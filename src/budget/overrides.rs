@@ -62,7 +62,7 @@ impl Overrides {
 
     pub(super) fn keys(&self) -> Vec<Fingerprint> {
         let mut keys = Vec::new();
-        self.index.for_each_shard(|shard| keys.extend(shard.occupants().map(|(it, _)| it.key)));
+        self.index.for_each_shard(|shard| shard.occupants().for_each(|key, _| keys.push(key)));
         keys
     }
 

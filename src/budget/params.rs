@@ -163,7 +163,7 @@ impl VersionedParams {
     }
 
     /// The parameters in force. It waits while they are being overwritten.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(&self) -> (Params, Version) {
         loop {
             let version = self.version();

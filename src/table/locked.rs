@@ -1,5 +1,7 @@
 //! What takes a shard's lock: adding and removing keys, splitting and merging.
 
+use std::ops::ControlFlow::{self, Continue};
+
 use super::cell::Cell;
 use super::directory::Directory;
 use super::shard::{LARGE_WORDS, Shard, Slot, State, capacity};
@@ -59,6 +61,38 @@ macro_rules! with_constant {
     };
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Occupants<'a> {
+    shard: &'a Shard,
+    width: Width,
+}
+
+impl<'a> Occupants<'a> {
+    /// Visits each key with its cell, from the home of `hash` on, until `visit` says to stop.
+    #[inline(always)]
+    pub(crate) fn visit_from(
+        self,
+        hash: u64,
+        mut visit: impl FnMut(Occupant, Cell<'a>) -> ControlFlow<()>,
+    ) {
+        with_constant!(width = self.width => self.shard.visit_from(
+            Fingerprint { hash, rest: 0, width },
+            #[inline(always)]
+            |slot| {
+                let key = self.shard.key_at(slot, width);
+                visit(Occupant { key, slot }, self.shard.cell(slot, key))
+            },
+        ));
+    }
+
+    pub(crate) fn for_each(self, mut visit: impl FnMut(Fingerprint, Cell<'a>)) {
+        self.visit_from(0, |occupant, cell| {
+            visit(occupant.key, cell);
+            Continue(())
+        });
+    }
+}
+
 impl<'a> LockedShard<'a> {
     #[inline(always)]
     pub(super) fn new(
@@ -85,20 +119,15 @@ impl<'a> LockedShard<'a> {
         self.len() << self.state.depth
     }
 
-    /// Names a place in this shard, for `near`.
-    pub(crate) fn key_with_hash(&self, hash: u64) -> Fingerprint {
-        Fingerprint { hash, rest: 0, width: self.width }
-    }
-
     /// Whether the shard must `grow`, or lose a key, before it takes another.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_crowded(&self) -> bool {
         self.len() >= self.capacity()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn capacity(&self) -> usize {
-        with_constant!(width = self.width => capacity(self.shard.words.len(), width))
+        with_constant!(width = self.width => capacity(self.shard.words.len(), width, self.state.depth))
     }
 
     /// Adds a key that is absent to a shard that is not crowded.
@@ -123,25 +152,10 @@ impl<'a> LockedShard<'a> {
         is_taken
     }
 
-    /// Each key with its cell, nearest to `key` first. The one in hand may be removed.
+    /// Its keys. The one in hand may be removed during a visit.
     #[inline(always)]
-    pub(crate) fn near(
-        &self,
-        key: Fingerprint,
-    ) -> impl Iterator<Item = (Occupant, Cell<'a>)> + use<'a> {
-        let shard = self.shard;
-        shard.slots_from(key).map(
-            #[inline(always)]
-            move |slot| {
-                let key = shard.key_at(slot, key.width);
-                (Occupant { key, slot }, shard.cell(slot, key))
-            },
-        )
-    }
-
-    /// As `near`, from the first slot.
-    pub(crate) fn occupants(&self) -> impl Iterator<Item = (Occupant, Cell<'a>)> + use<'a> {
-        self.near(self.key_with_hash(0))
+    pub(crate) fn occupants(&self) -> Occupants<'a> {
+        Occupants { shard: self.shard, width: self.width }
     }
 
     #[inline(always)]
@@ -236,16 +250,15 @@ impl<'a> LockedShard<'a> {
     fn move_into(&mut self, other: &mut LockedShard<'_>, bits: u64) {
         with_constant!(width = self.width => {
             // Sorted out first with no branch, since a hash's bits cannot be predicted.
-            let first = self.shard.slots_from(Cursor::start(width).0).next();
-            let Some(first) = first else { return };
-            let mut lists = [[first; LARGE_WORDS / 2]; 2];
+            let mut lists = [[Slot::default(); LARGE_WORDS / 2]; 2];
             let (mut leaving, mut strays) = (0, 0);
-            for slot in self.shard.slots_from(Cursor::start(width).0) {
+            self.shard.visit_from(Cursor::start(width).0, #[inline(always)] |slot| {
                 let key = self.shard.key_at(slot, width);
                 (lists[0][leaving], lists[1][strays]) = (slot, slot);
                 leaving += usize::from(key.hash & bits == bits);
                 strays += usize::from((key.hash & bits != bits) & !self.shard.is_home(slot, key));
-            }
+                Continue(())
+            });
             for &slot in &lists[0][..leaving] {
                 let key = self.shard.key_at(slot, width);
                 other.insert(key, self.take(Occupant { key, slot }));

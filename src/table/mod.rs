@@ -13,7 +13,7 @@ mod tests;
 
 pub(crate) use cell::Cell;
 use directory::Directory;
-pub(crate) use locked::{Cursor, LockedShard, Occupant};
+pub(crate) use locked::{Cursor, LockedShard, Occupant, Occupants};
 
 use crate::key::{Fingerprint, Width};
 use crate::sync::{Acquire, lock, try_lock};
@@ -26,9 +26,11 @@ impl Table {
     /// Takes the memory for this many keys, and keeps it.
     pub(crate) fn preallocate(&self, width: Width, keys: usize) {
         // Six deviations of a shard's load under the one at which it splits.
-        let capacity = shard::capacity(shard::LARGE_WORDS, width);
-        let planned = if crate::sync::MODEL { capacity } else { capacity - 6 * capacity.isqrt() };
-        let depth = keys.div_ceil(planned).next_power_of_two().ilog2() as u8;
+        let planned = |depth| match shard::capacity(shard::LARGE_WORDS, width, depth) {
+            capacity if crate::sync::MODEL => capacity << depth,
+            capacity => (capacity - 6 * capacity.isqrt()) << depth,
+        };
+        let depth = (0..).find(|&depth| planned(depth) >= keys).unwrap_or_default();
         let mut cursor = Some(Cursor::start(width)).filter(|_| keys > 0);
         while let Some(at) = cursor {
             let mut shard = self.lock(at.0);

@@ -6,6 +6,7 @@
 
 use std::array;
 use std::hint::select_unpredictable;
+use std::ops::ControlFlow;
 
 use super::cell::{Cell, Rest, VACANT};
 use crate::key::{Fingerprint, Width};
@@ -64,7 +65,7 @@ impl State {
 struct Layout {
     words: usize,
     ways: usize,
-    /// The load at which a shard must grow. With fewer ways, keys leave their home bucket sooner.
+    /// The most load that a shard takes. With fewer ways, keys leave their home bucket sooner.
     max_percent: usize,
 }
 
@@ -72,17 +73,19 @@ struct Layout {
 const fn layout(width: Width) -> Layout {
     match width {
         _ if MODEL => Layout { words: 4, ways: 1, max_percent: 50 },
-        Width::Narrow => Layout { words: 8, ways: 4, max_percent: 86 },
-        Width::Digest => Layout { words: 8, ways: 3, max_percent: 76 },
-        Width::Wide => Layout { words: 16, ways: 5, max_percent: 86 },
+        Width::Narrow => Layout { words: 8, ways: 4, max_percent: 88 },
+        Width::Digest => Layout { words: 8, ways: 3, max_percent: 79 },
+        Width::Wide => Layout { words: 16, ways: 5, max_percent: 88 },
     }
 }
 
-/// The most keys that a shard of this many words takes.
+/// The most keys that a shard of this many words takes. In a table that fits the cache, a key that
+/// is not at home costs a large part of a check and memory matters little, so it grows sooner.
 #[inline]
-pub(super) const fn capacity(words: usize, width: Width) -> usize {
+pub(super) fn capacity(words: usize, width: Width, depth: u8) -> usize {
     let layout = layout(width);
-    words / layout.words * layout.ways * layout.max_percent / 100
+    let slack = if MODEL { 0 } else { 18usize.saturating_sub(3 * usize::from(depth)) };
+    words / layout.words * layout.ways * (layout.max_percent - slack) / 100
 }
 
 impl<const N: usize> Default for Shard<[AtomicU64; N]> {
@@ -97,7 +100,7 @@ impl<const N: usize> Default for Shard<[AtomicU64; N]> {
 }
 
 /// A place in a shard.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Slot {
     /// The index of the bucket's first word.
     bucket: u16,
@@ -175,22 +178,30 @@ impl Shard {
 
     // The caller of each function below holds the lock, so its loads can be Relaxed.
 
-    /// The slots in use, once round from `key`'s home. Each bucket's are picked out with no branch.
+    /// Visits the slots in use, once round from `key`'s home, until `visit` says to stop. Each
+    /// bucket's are picked out with no branch.
     #[inline(always)]
-    pub(super) fn slots_from(&self, key: Fingerprint) -> impl Iterator<Item = Slot> + use<'_> {
-        let (words, len) = (layout(key.width).words, self.words.len());
-        let (mut next, end) = (self.home(key), self.home(key) + len);
-        let (mut bucket, mut ways) = (0, 0u32);
-        std::iter::from_fn(move || {
-            while ways == 0 && next < end {
-                bucket = next & (len - 1);
-                ways = self.vacant_ways(bucket, key.width) ^ ((1 << layout(key.width).ways) - 1);
-                next += words;
+    pub(super) fn visit_from(
+        &self,
+        key: Fingerprint,
+        mut visit: impl FnMut(Slot) -> ControlFlow<()>,
+    ) {
+        let (Layout { words, ways, .. }, len) = (layout(key.width), self.words.len());
+        for nth in 0..len / words {
+            let bucket = (self.home(key) + nth * words) & (len - 1);
+            for ahead in 1..4 {
+                raw::prefetch(&self.words[(bucket + 8 * ahead) & (len - 1)]);
             }
-            let way = (ways != 0).then(|| ways.trailing_zeros())?;
-            ways &= ways - 1;
-            Some(Slot { bucket: bucket as u16, way: way as u8 })
-        })
+            let mut in_use = self.vacant_ways(bucket, key.width) ^ ((1 << ways) - 1);
+            while in_use != 0 {
+                if visit(Slot { bucket: bucket as u16, way: in_use.trailing_zeros() as u8 })
+                    .is_break()
+                {
+                    return;
+                }
+                in_use &= in_use - 1;
+            }
+        }
     }
 
     #[inline(always)]
@@ -237,12 +248,15 @@ impl Shard {
     #[inline(always)]
     fn vacant_ways(&self, bucket: usize, width: Width) -> u32 {
         let (bucket, ways) = (self.bucket(bucket, width), layout(width).ways);
-        let is_vacant = |way: usize| bucket[ways + way].load(Relaxed) == VACANT;
-        (0..ways).fold(0, |vacant, way| vacant | u32::from(is_vacant(way)) << way)
+        let mut vacant = 0;
+        for way in 0..ways {
+            vacant |= u32::from(bucket[ways + way].load(Relaxed) == VACANT) << way;
+        }
+        vacant
     }
 
     /// A count that reaches its top stays there, which makes lookups longer but never wrong.
-    #[inline]
+    #[inline(always)]
     fn count_passing(&self, bucket: usize, width: Width, change: i8) {
         let passed = &self.header.passed[bucket / layout(width).words];
         let count = passed.load(Relaxed);

@@ -99,8 +99,7 @@ fn a_walk_meets_each_key_once_in_shards_of_different_depths() {
     // Three quarters of the hashes are odd, so those shards split further.
     let lopsided = |nth| key(spread_key(nth, Width::Narrow).hash | (nth % 2), Width::Narrow);
     (0..9_000).for_each(|nth| table.put(lopsided(nth), nth));
-    table
-        .for_each_shard(|shard| seen.extend(shard.occupants().filter_map(|(_, cell)| cell.load())));
+    table.for_each_shard(|shard| shard.occupants().for_each(|_, cell| seen.extend(cell.load())));
     seen.sort_unstable();
     assert!(seen.into_iter().eq(0..9_000));
 }
