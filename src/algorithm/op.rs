@@ -102,14 +102,14 @@ impl Op {
             || matches!(self.request(), Some((1.., _)))
     }
 
-    /// The same request, made at `at` after `waited` of its wait has gone.
+    /// The same request, made no sooner than `at`, after `waited` of its wait has gone.
     pub(crate) fn delayed(self, at: Nanos, waited: Nanos) -> Self {
         match self {
             Self::Take { cost, max_wait } => Self::Take { cost, max_wait: max_wait - waited },
             Self::Look { cost, max_wait, ahead } => {
                 Self::Look { cost, max_wait: max_wait - waited, ahead }
             }
-            Self::Serve { cost, held, .. } => Self::Serve { cost, since: at, held },
+            Self::Serve { cost, since, held } => Self::Serve { cost, since: since.max(at), held },
             other => other,
         }
     }

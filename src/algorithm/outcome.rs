@@ -1,8 +1,9 @@
 //! An op's answer and its receipt, together.
 
+use super::any::AnyRule;
 use super::log::{Log, LogRule};
 use super::op::{Op, Receipt, Step};
-use super::rule::Packed;
+use super::rule::{Pack, Packed, Rule};
 use super::verdict::{Figures, Verdict};
 use crate::time::Nanos;
 
@@ -33,6 +34,12 @@ impl Outcome {
         self.receipt.changed()
     }
 
+    /// What will remain when the request goes, whether or not the key is blocked.
+    pub(crate) fn remaining_when_due(&self) -> u64 {
+        let Verdict { rule, word, .. } = self.verdict;
+        AnyRule::unpack(rule).map_or(word, |rule| rule.remaining(word, self.receipt.due))
+    }
+
     /// Runs `op` on a log, and works out the answer's figures, since it cannot carry the log.
     #[inline(always)]
     pub(crate) fn of_log(
@@ -56,6 +63,7 @@ impl Outcome {
             reset_after: log.full_at(rule).saturating_sub(now),
             retry_after: retry_at.map(|at| at - now),
         };
-        Self { verdict: Verdict::of(figures, refusal), receipt, now }
+        let word = if receipt.due > now { log.remaining(rule, receipt.due) } else { remaining };
+        Self { verdict: Verdict { word, ..Verdict::of(figures, refusal) }, receipt, now }
     }
 }

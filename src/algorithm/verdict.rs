@@ -59,7 +59,7 @@ impl fmt::Display for Reason {
 pub(crate) struct Verdict {
     /// The rule that decided, or else `Figures`.
     pub(crate) rule: Packed,
-    /// As the decision left it.
+    /// As the decision left it. Beside `Figures`, it is what remains when the request goes.
     pub(crate) word: Word,
     pub(crate) now: Nanos,
     pub(crate) cost: u64,

@@ -8,8 +8,7 @@ use super::eviction::Room;
 use super::group::Group;
 use super::overrides::Place;
 use super::params::{BLOCKED, Version};
-use crate::algorithm::Outcome;
-use crate::algorithm::{Figures, Op, Reason, Verdict};
+use crate::algorithm::{Figures, Op, Outcome, Reason, Verdict};
 use crate::key::{Fingerprint, Width};
 use crate::sync::Relaxed;
 use crate::table::Cell;
@@ -77,21 +76,47 @@ impl Budgets {
 
     /// After an op that changed a budget: starts or lifts a lockout.
     #[inline]
-    pub(super) fn apply_lockout(&self, key: Option<Fingerprint>, op: Op, outcome: &Outcome) {
-        let Some(group) = self.group.get() else { return };
-        let time = group.lockout.load(Relaxed);
-        if time == 0 || self.gives_permits {
+    pub(super) fn apply_lockout(&self, key: Option<Fingerprint>, op: Op, outcome: &mut Outcome) {
+        if self.lockout() == 0 {
             return;
         }
-        let has_run_out = outcome.verdict.remaining() == 0;
-        if op.spends_or_asks() && has_run_out {
-            self.add_block(key, Block { until: outcome.now + time, is_lockout: true });
-        } else if !op.spends_or_asks()
-            && !has_run_out
-            && group.block(key).is_some_and(|block| block.is_lockout)
-        {
-            self.edit_block(key, false, |block| block.filter(|block| !block.is_lockout));
+        let is_locked_out = || self.group().block(key).is_some_and(|block| block.is_lockout);
+        match op {
+            // A waiter's reservation can still move, so its queue decides when it serves it.
+            Op::Serve { .. } => {}
+            _ if op.spends_or_asks() => _ = self.lock_out_if_spent(key, outcome),
+            _ if outcome.verdict.remaining() > 0 && is_locked_out() => {
+                self.edit_block(key, false, |block| block.filter(|block| !block.is_lockout));
+            }
+            _ => {}
         }
+    }
+
+    /// Starts a lockout if the charge leaves nothing when its request goes, and tells if it did.
+    pub(crate) fn lock_out_if_spent(
+        &self,
+        key: Option<Fingerprint>,
+        outcome: &mut Outcome,
+    ) -> bool {
+        let (time, verdict) = (self.lockout(), outcome.verdict);
+        if time == 0 || !outcome.changed() || outcome.remaining_when_due() > 0 {
+            return false;
+        }
+        let until = outcome.receipt.due + time;
+        let left = until.saturating_sub(outcome.now);
+        let figures = Figures {
+            limit: verdict.limit(),
+            remaining: 0,
+            reset_after: verdict.reset_after().max(left),
+            retry_after: verdict.retry_after().map(|wait| wait.max(left)),
+        };
+        outcome.verdict = Verdict::of(figures, None);
+        self.add_block(key, Block { until, is_lockout: true })
+    }
+
+    #[inline]
+    fn lockout(&self) -> Nanos {
+        self.group.get().filter(|_| !self.gives_permits).map_or(0, |it| it.lockout.load(Relaxed))
     }
 
     /// Runs `op` on a value that has the mark. `run` applies an op at the later of now and a time.
@@ -103,7 +128,7 @@ impl Budgets {
     ) -> Option<Outcome> {
         let (until, now) = (self.group().blocked_until(key), self.now());
         if until <= now {
-            let outcome = run(op, 0)?;
+            let outcome = run(op.delayed(until, 0), 0)?;
             if outcome.changed() {
                 self.edit_block(key, false, |block| block.filter(|block| block.until > now));
             }
@@ -133,7 +158,9 @@ impl Budgets {
         let reset_after =
             verdict.reset_after().saturating_add(if waits { ahead } else { 0 }).max(left);
         let figures = Figures { limit: verdict.limit(), remaining: 0, reset_after, retry_after };
-        Some(Outcome { verdict: Verdict::of(figures, refusal), now, ..outcome })
+        let verdict =
+            Verdict { word: outcome.remaining_when_due(), ..Verdict::of(figures, refusal) };
+        Some(Outcome { verdict, now, ..outcome })
     }
 
     /// Changes the key's block and its mark together. With `adds`, a key that is not tracked starts

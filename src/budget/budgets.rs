@@ -155,7 +155,7 @@ impl Budgets {
             }
             _ => {}
         }
-        let outcome = loop {
+        let mut outcome = loop {
             let outcome = match key.zip(self.tier.as_deref()) {
                 Some((key, tier)) => self.run_keyed(tier, key, op),
                 None => self.run_in(Place::beside(&self.own), self.own.read(), None, op),
@@ -165,7 +165,7 @@ impl Budgets {
             }
         };
         if outcome.changed() {
-            self.apply_lockout(key, op, &outcome);
+            self.apply_lockout(key, op, &mut outcome);
             self.renew(outcome.now);
         }
         outcome

@@ -235,7 +235,8 @@ impl Queue {
             budget.reserve(cost, since.max(self.front_free_at).max(earliest), reserved, now)
         };
         let state = match answer {
-            Ok(grant) if grant.due() <= now => {
+            Ok(mut grant) if grant.due() <= now => {
+                budget.note_served(&mut grant);
                 self.front_free_at = grant.due();
                 self.unready(ticket);
                 State::Granted(grant)

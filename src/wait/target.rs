@@ -88,6 +88,13 @@ impl Target<'_> {
         Ok(Grant { outcome, was_delayed, retimed_word: None, blocked_until: self.blocked_until() })
     }
 
+    /// A grant that leaves nothing starts a lockout, which does not hold that grant back.
+    pub(super) fn note_served(self, grant: &mut Grant) {
+        if self.budgets.lock_out_if_spent(self.key, &mut grant.outcome) {
+            grant.blocked_until = self.blocked_until();
+        }
+    }
+
     /// Reserves afresh in one step, so that no check comes between. It never makes a grant later.
     pub(super) fn retime(self, mut grant: Grant, now: Nanos) -> Result<Grant, Verdict> {
         let cost = grant.outcome.receipt.cost;
