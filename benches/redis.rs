@@ -1,11 +1,12 @@
 //! Shared limits on a `redis-server` that this starts on loopback:
 //! `cargo bench -p tickgate-benches --features redis --bench redis [-- exact|leased|delivery|frozen]`.
+//! `REDIS_GCRA` can name `gcra.lua` of the npm package `redis-gcra`, to time that as a peer.
 
 #[path = "../tests/redis/server.rs"]
 mod server;
 
 use std::hint::black_box;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use hdrhistogram::Histogram;
 use redis::aio::MultiplexedConnection;
@@ -62,6 +63,11 @@ async fn connection(server: &Server) -> MultiplexedConnection {
     client.unwrap().get_multiplexed_async_connection_with_config(&config).await.unwrap()
 }
 
+async fn load(server: &Server, script: &str) -> String {
+    let mut command = redis::cmd("SCRIPT");
+    command.arg("LOAD").arg(script).query_async(&mut connection(server).await).await.unwrap()
+}
+
 async fn host(server: &Server) -> Redis {
     let redis = Redis::builder(&server.url()).deadline(Duration::from_secs(5)).build().unwrap();
     redis.connect().await.unwrap();
@@ -82,6 +88,7 @@ async fn usage(server: &Server) -> (f64, f64) {
 #[derive(Clone)]
 enum Caller {
     Script(MultiplexedConnection, String),
+    Peer(MultiplexedConnection, String),
     Limiter(SharedLimiter),
 }
 
@@ -91,6 +98,13 @@ impl Caller {
             Self::Script(connection, hash) => {
                 let mut command = redis::cmd("EVALSHA");
                 command.arg(&*hash).arg(1).arg(key).query_async::<u64>(connection).await.unwrap();
+            }
+            Self::Peer(connection, hash) => {
+                let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+                let mut command = redis::cmd("EVALSHA");
+                // The time, the burst, 60 a minute, and the cost.
+                command.arg(&*hash).arg(1).arg(KEYS + key).arg((now, 1_000_000, 60, 60_000, 1));
+                command.exec_async(connection).await.unwrap();
             }
             Self::Limiter(limiter) => assert!(!limiter.check(key).await.unwrap().is_degraded()),
         }
@@ -118,9 +132,11 @@ impl Caller {
 async fn exact(server: &Server) {
     let mut callers = Vec::new();
     for (name, script) in [("one-line script", BARE), ("`TIME`, `GET` and `SET` alone", FLOOR)] {
-        let mut connection = connection(server).await;
-        let hash = redis::cmd("SCRIPT").arg("LOAD").arg(script).query_async(&mut connection).await;
-        callers.push((name, Caller::Script(connection, hash.unwrap())));
+        callers.push((name, Caller::Script(connection(server).await, load(server, script).await)));
+    }
+    if let Some(path) = std::env::var_os("REDIS_GCRA") {
+        let hash = load(server, &std::fs::read_to_string(path).unwrap()).await;
+        callers.push(("redis-gcra", Caller::Peer(connection(server).await, hash)));
     }
     let quota = Quota::per_minute(60).with_burst(1_000_000);
     let algorithms: [(_, Algorithm); 3] = [
@@ -245,5 +261,5 @@ async fn frozen(server: &Server) {
         server.thaw();
         rows.push([&[name.into()][..], &quantiles(&nanos)].concat());
     }
-    print("Redis frozen, 20 ms deadline|Median ns|p99 ns|Longest ns", 1, &rows);
+    print("Redis frozen|Median ns|p99 ns|Longest ns", 1, &rows);
 }

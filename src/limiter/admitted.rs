@@ -31,6 +31,8 @@ struct Kept<const N: usize> {
     more_permits: Vec<Held>,
     /// Each with the index of its ask.
     tabs: Vec<(usize, Tab)>,
+    #[cfg(feature = "redis")]
+    shared: Option<Box<dyn SharedPart>>,
 }
 
 impl<const N: usize> Admitted<N> {
@@ -50,6 +52,8 @@ impl<const N: usize> Admitted<N> {
                     permits: array::from_fn(|_| held.next()),
                     more_permits: held.collect(),
                     tabs: tabs.collect(),
+                    #[cfg(feature = "redis")]
+                    shared: None,
                 }
             });
         Self { summary, kept }
@@ -87,7 +91,21 @@ impl<const N: usize> Admitted<N> {
     }
 }
 
+/// The permits and tabs of shared limits, whose types this folder does not know.
+#[cfg(feature = "redis")]
+pub(crate) trait SharedPart:
+    std::any::Any + Send + Sync + std::panic::UnwindSafe + std::panic::RefUnwindSafe
+{
+}
+
 impl Admitted {
+    #[cfg(feature = "redis")]
+    pub(crate) fn shared_part(&mut self) -> &mut Option<Box<dyn SharedPart>> {
+        let empty =
+            || Kept { permits: [None], more_permits: Vec::new(), tabs: Vec::new(), shared: None };
+        &mut self.kept.get_or_insert_with(empty).shared
+    }
+
     pub(super) fn into_held(self) -> Option<Held> {
         self.kept.and_then(|Kept { permits: [held], .. }| held)
     }

@@ -25,6 +25,8 @@ mod verbs;
 pub use acquire::acquire_all;
 pub use acquire::acquire_all_blocking;
 pub use admitted::Admitted;
+#[cfg(feature = "redis")]
+pub(crate) use admitted::SharedPart;
 pub(crate) use admitted::Summary;
 pub use answers::{Allowed, Budget, Denied};
 pub(crate) use budget_ref::BudgetRef;
@@ -40,7 +42,7 @@ pub(crate) use future::Acquire;
 pub use future::AcquireOwned;
 pub(crate) use inner::LimiterInner;
 pub use keyed::KeyedLimiter;
-#[cfg(feature = "rules")]
+#[cfg(any(feature = "rules", feature = "redis"))]
 pub(crate) use keyed::MAX_TIERS;
 pub use layers::{Ask, Asks, check_all};
 pub use lease::Lease;

@@ -1,227 +1,292 @@
-//! One request to one shared limit, and each way in which it can be answered: from memory, from a
+//! One request to one shared limit, and each way in which it can be answered: from the cache, from a
 //! lease, by Redis, or by the fallback.
 
 use std::fmt;
+use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::handle::PROBE_EVERY;
-use super::key::KeyEncoder;
-use super::lease::{self, Served, Turn};
-use super::memory::{NoteId, Refusal};
-use super::plan::Plan;
-use super::script::{Reply, Request, Stamp, Verb};
-use super::{SharedLimiter, WhenDown};
+use super::call::Call;
+use super::charge::{Paid, SharedCharge};
+use super::connection::FailureKind;
+use super::lease::{Served, Turn};
+use super::limit::{Limit, Tier};
+use super::permit::Held;
+use super::plan::Supply;
+use super::script::{PermitId, Reply, Verb};
+use super::view::Subject;
+use super::{fallback, fetch};
 use crate::Reason;
-use crate::algorithm::Op;
 use crate::algorithm::Verdict;
-use crate::limiter::Charge;
 use crate::sync::Relaxed;
-use crate::time::nanos;
+use crate::time::Nanos;
 
-/// A key under the quota that was in force when it was asked about.
-#[derive(Clone)]
-pub(super) struct Subject {
-    pub(super) key: KeyEncoder,
-    pub(super) plan: Plan,
-    /// `None` in exact mode.
-    pub(super) max_batch: Option<u64>,
-    pub(super) id: NoteId,
-}
-
-/// One shared limit's part in [`check_all`](super::check_all). [`SharedLimiter::ask`] makes it.
+/// One shared limit's part in [`check_all`](super::check_all).
+/// [`SharedLimiter::ask`](super::SharedLimiter::ask) makes it.
 #[must_use = "a `SharedAsk` does nothing until it is given to `check_all`"]
 pub struct SharedAsk<'a> {
-    pub(super) limiter: &'a SharedLimiter,
-    subject: Subject,
-    pub(super) cost: u64,
+    tier: &'a Arc<Tier>,
+    pub(super) subject: Subject,
+    pub(crate) cost: u64,
+    /// The longest that this limit may hold the request, if less than the caller allows for all.
+    pub(crate) max_wait: Nanos,
     pub(super) is_shadow: bool,
+    pub(crate) is_estimate: bool,
     /// This limit's own answer, under its name, once it has one.
     pub(crate) verdict: Option<Verdict>,
     paid: Option<Paid>,
-    pub(super) in_line: Option<oneshot::Receiver<Served>>,
+    /// When a request that was charged for a later time may go, and else zero.
+    pub(super) due: Nanos,
+    /// The name of the permit that it has asked for.
+    permit: PermitId,
+    pub(super) awaited: Option<Awaited>,
 }
 
-enum Paid {
-    InRedis(Stamp),
-    Locally(Box<Charge>),
+pub(super) enum Awaited {
+    Call(Call),
+    Lease(oneshot::Receiver<Served>),
 }
 
 impl<'a> SharedAsk<'a> {
     #[inline]
-    pub(super) fn new(limiter: &'a SharedLimiter, subject: Subject, cost: u64) -> Self {
-        let is_shadow = limiter.limit().reporting.is_shadow();
-        Self { limiter, subject, cost, is_shadow, verdict: None, paid: None, in_line: None }
+    pub(super) fn new(tier: &'a Arc<Tier>, subject: Subject, cost: u64) -> Self {
+        Self {
+            tier,
+            subject,
+            cost,
+            max_wait: Nanos::MAX,
+            is_shadow: tier.limit.reporting.is_shadow(),
+            is_estimate: false,
+            verdict: None,
+            paid: None,
+            due: 0,
+            permit: [0; 2],
+            awaited: None,
+        }
+    }
+
+    /// Marks the cost as an estimate, to be settled through
+    /// [`Admitted::shared_tab`](crate::Admitted::shared_tab).
+    pub fn hold(self) -> Self {
+        Self { is_estimate: true, ..self }
     }
 
     #[inline]
-    pub(super) async fn decide_alone(&mut self) -> Verdict {
-        self.recall();
-        self.draw_on_lease();
+    pub(super) fn limit(&self) -> &'a Arc<Limit> {
+        &self.tier.limit
+    }
+
+    #[inline]
+    pub(crate) fn gives_permits(&self) -> bool {
+        self.subject.plan.supply == Supply::Permits
+    }
+
+    /// The quota's count and period.
+    pub(crate) fn rate(&self) -> (u64, Nanos) {
+        let quota = self.subject.plan.algorithm.quota;
+        (quota.count(), quota.period_nanos())
+    }
+
+    /// Decides by itself, and reserves up to `max_wait` ahead.
+    #[inline]
+    pub(super) async fn decide_alone(&mut self, max_wait: Nanos) -> Verdict {
+        self.recall(max_wait);
+        self.draw_on_lease(max_wait);
         match self.verdict {
             Some(verdict) => verdict,
             // Boxed, so that a check that is answered here moves a small future.
-            None => Box::pin(self.wait_alone()).await,
+            None => Box::pin(self.ask_alone(max_wait)).await,
         }
     }
 
-    async fn wait_alone(&mut self) -> Verdict {
-        if self.in_line.is_some() {
-            self.wait_in_line().await;
-        } else if let Ok(reply) = self.limiter.run(&self.subject, self.verb()).await {
-            self.hear(&reply);
+    async fn ask_alone(&mut self, max_wait: Nanos) -> Verdict {
+        if self.needs_call() {
+            let verb = self.verb(max_wait);
+            self.awaited = Some(Awaited::Call(Call::start(self.limit(), &self.subject, verb)));
         }
-        self.verdict.unwrap_or_else(|| self.fall_back())
+        self.receive().await;
+        let verdict = self.verdict.unwrap_or_else(|| self.fall_back(max_wait));
+        self.awaited = None;
+        verdict
     }
 
-    /// Answers if that needs neither a charge nor Redis.
+    /// Answers if that needs neither a new charge nor Redis.
     #[inline]
-    pub(super) fn recall(&mut self) {
-        let Subject { plan, id, max_batch, .. } = self.subject;
-        if let Some(verdict) = plan.foregone(self.cost) {
-            self.answer(verdict);
-        } else if max_batch.is_none()
-            && let Some(Some(refusal)) = self.limiter.memory().find(id, |note| note.refusal)
-        {
-            let now = self.limiter.handle().now();
-            if refusal.covers(self.cost, now, self.limiter.limit().trust.load(Relaxed)) {
-                self.answer(refusal.verdict(plan, self.cost, now));
-            }
-        }
-    }
-
-    /// In leased mode, answers from the lease or joins its line.
-    #[inline]
-    pub(super) fn draw_on_lease(&mut self) {
-        if let (None, Some(max_batch), 1..) = (&self.verdict, self.subject.max_batch, self.cost) {
-            match lease::take(self.limiter, &self.subject, max_batch, self.cost) {
-                Some(Turn::Now(served)) => self.served(served),
-                Some(Turn::Later(receiver)) => self.in_line = Some(receiver),
-                None => {}
-            }
-        }
-    }
-
-    pub(super) async fn wait_in_line(&mut self) {
-        if let Some(receiver) = self.in_line.take()
-            && let Ok(served) = receiver.await
-        {
-            self.served(served);
+    pub(super) fn recall(&mut self, max_wait: Nanos) {
+        let plan = &self.subject.plan;
+        if plan.burst == 0 && self.cost > 0 {
+            self.answer(Verdict::refused(Reason::CostTooLarge, 0, None));
+        } else if max_wait > 0 {
+            self.take_spare_slot(max_wait);
+        } else if !plan.is_leased {
+            self.recall_refusal();
         }
     }
 
     #[inline]
-    fn served(&mut self, (verdict, stamp): Served) {
-        self.paid = verdict.refusal.is_none().then_some(Paid::InRedis(stamp));
+    fn recall_refusal(&mut self) {
+        let (limit, subject) = (self.limit(), &self.subject);
+        let refusal = limit.cache.find(subject.id, |entry| {
+            let view = entry.view.as_ref().filter(|view| view.plan.is_same(&subject.plan))?;
+            view.refusal(self.cost, entry.block_end(), limit.now(), limit.trust)
+        });
+        refusal.flatten().map(|verdict| self.answer(verdict));
+    }
+
+    fn take_spare_slot(&mut self, max_wait: Nanos) {
+        let (limit, subject, now) = (self.limit(), &self.subject, self.limit().now());
+        let slot = limit.cache.find(subject.id, |entry| {
+            let useful = now.max(entry.block_end())..=now.saturating_add(max_wait);
+            let nth = entry.spare_slots.iter().position(|slot| {
+                useful.contains(&slot.due)
+                    && slot.cost == self.cost
+                    && slot.plan.is_same(&subject.plan)
+            })?;
+            Some(entry.spare_slots.remove(nth))
+        });
+        if let Some(slot) = slot.flatten() {
+            (self.paid, self.due) = (Some(Paid::InRedis(slot.receipt)), slot.due);
+            self.answer(slot.verdict);
+        }
+    }
+
+    /// In leased mode, answers from the lease or joins its queue.
+    #[inline]
+    pub(super) fn draw_on_lease(&mut self, max_wait: Nanos) {
+        let plan = &self.subject.plan;
+        if !plan.is_leased || self.verdict.is_some() || max_wait > 0 {
+            return;
+        }
+        // A lockout starts when the last token is spent, which Redis must see.
+        let can_draw =
+            (1..=plan.burst).contains(&self.cost) && self.limit().lockout.load(Relaxed) == 0;
+        match can_draw.then(|| fetch::take(self.limit(), &self.subject, self.cost)).flatten() {
+            Some(Turn::Now(served)) => self.served(served),
+            Some(Turn::Later(receiver)) => self.awaited = Some(Awaited::Lease(receiver)),
+            None => self.recall_refusal(),
+        }
+    }
+
+    #[inline]
+    fn served(&mut self, (verdict, receipt): Served) {
+        self.paid = verdict.refusal.is_none().then_some(Paid::InRedis(receipt));
         self.answer(verdict);
     }
 
-    fn verb(&self) -> Verb {
-        let cost = self.cost;
-        if self.is_shadow { Verb::Shadow(cost) } else { Verb::Take { least: cost, most: cost } }
+    pub(super) fn needs_call(&self) -> bool {
+        self.verdict.is_none() && self.awaited.is_none() && !self.limit().is_down(&self.subject)
     }
 
-    pub(super) fn request(&self) -> Request {
-        self.limiter.request(&self.subject, self.verb())
-    }
-
-    /// Takes Redis's reply to `request`.
-    pub(super) fn hear(&mut self, reply: &Reply) {
-        match reply.taken {
-            Some(0) => {}
-            Some(_) => self.paid = Some(Paid::InRedis(reply.stamp)),
-            None => {
-                let refusal = Some(Refusal::new(self.cost, reply.wait, reply));
-                let memory = self.limiter.memory();
-                memory.enter(self.subject.id, reply.received, |note| note.refusal = refusal);
-            }
+    /// What to ask of Redis.
+    pub(super) fn verb(&mut self, mut max_wait: Nanos) -> Verb {
+        let (limit, plan, cost) = (self.limit(), &self.subject.plan, self.cost);
+        if self.gives_permits() {
+            self.permit = limit.connection.new_permit_id();
+            return Verb::TakePermit {
+                count: cost,
+                id: self.permit,
+                timeout: limit.permit_timeout,
+            };
+        } else if self.is_shadow {
+            // Nobody really waits, so the debt would grow without end.
+            max_wait = max_wait.min(plan.time_for(plan.burst));
         }
-        self.answer(reply.verdict());
+        Verb::Take { cost, most: cost, max_wait }
+    }
+
+    /// Takes the answer that is under way. There is still no verdict if Redis fails.
+    pub(super) async fn receive(&mut self) {
+        match &mut self.awaited {
+            Some(Awaited::Lease(receiver)) => {
+                let served = receiver.await;
+                self.awaited = None;
+                _ = served.map(|served| self.served(served));
+            }
+            Some(Awaited::Call(call)) => match call.reply().await {
+                Ok(reply) => self.apply_reply(reply),
+                Err(failure) if failure.kind == FailureKind::Overloaded && self.cost > 0 => {
+                    self.answer(fallback::degraded(
+                        self.limit(),
+                        fallback::unavailable(&self.subject.plan),
+                    ));
+                }
+                Err(_) => {}
+            },
+            None => {}
+        }
+    }
+
+    fn apply_reply(&mut self, reply: Reply) {
+        let (limit, verdict) = (self.limit(), self.answer(reply.verdict(&self.subject.plan)));
+        if verdict.refusal.is_some() {
+            return;
+        } else if reply.wait > 0 && !self.is_shadow {
+            self.due = reply.received.saturating_add(reply.wait);
+        }
+        self.paid = Some(if reply.tokens == 0 {
+            Paid::Nothing
+        } else if self.gives_permits() {
+            limit.cache.enter(self.subject.id, reply.received, |entry| entry.held += self.cost);
+            Paid::Permit(Held::new(limit, &self.subject, self.permit, self.cost, true))
+        } else {
+            Paid::InRedis(reply.receipt)
+        });
     }
 
     /// Answers without Redis, which has failed.
     #[cold]
-    pub(super) fn fall_back(&mut self) -> Verdict {
-        let (limit, plan) = (self.limiter.limit(), self.subject.plan);
-        limit.redis.0.degraded.fetch_add(1, Relaxed);
-        #[cfg(feature = "metrics")]
-        if limit.is_counted {
-            metrics::counter!("tickgate_degraded_total", "limit" => limit.reporting.name)
-                .increment(1);
-        }
-        let unavailable =
-            Verdict::refused(Reason::Unavailable, plan.burst, Some(nanos(PROBE_EVERY)));
-        let verdict = match limit.when_down {
-            WhenDown::Admit => Verdict::of(plan.untouched(), None),
-            WhenDown::Refuse if self.cost == 0 => Verdict { refusal: None, ..unavailable },
-            WhenDown::Refuse => unavailable,
-            WhenDown::Local | WhenDown::LocalShare(_) => {
-                let budget = self.limiter.fallback().ask(self.subject.key.bytes(), 0).budget;
-                let outcome = budget.run(Op::check(self.cost));
-                let charge = Charge::new(budget, outcome.receipt).filter(|_| outcome.changed());
-                self.paid = charge.map(Box::new).map(Paid::Locally);
-                // The cost fits the whole quota, so it can pass once Redis is back.
-                let is_over_share = outcome.verdict.refusal == Some(Reason::CostTooLarge);
-                if is_over_share { unavailable } else { outcome.verdict }
+    pub(super) fn fall_back(&mut self, max_wait: Nanos) -> Verdict {
+        let (limit, subject) = (self.limit(), &self.subject);
+        let (verdict, delay) = fallback::take(limit, subject, self.cost, max_wait);
+        self.paid = verdict.refusal.is_none().then(|| {
+            if self.cost == 0 || subject.plan.burst == u64::MAX {
+                Paid::Nothing
+            } else if self.gives_permits() {
+                Paid::Permit(Held::new(
+                    limit,
+                    subject,
+                    limit.connection.new_permit_id(),
+                    self.cost,
+                    false,
+                ))
+            } else {
+                Paid::Locally(limit.now().saturating_add(verdict.reset_after()))
             }
-        };
-        self.answer(verdict.degraded())
+        });
+        if delay > 0 && !self.is_shadow {
+            self.due = limit.now().saturating_add(delay);
+        }
+        self.answer(fallback::degraded(limit, verdict))
     }
 
     #[inline]
     fn answer(&mut self, verdict: Verdict) -> Verdict {
-        *self.verdict.insert(self.limiter.limit().reporting.named(verdict))
+        *self.verdict.insert(self.tier.limit.reporting.named(verdict))
     }
 
-    /// The quota's count and period.
-    #[cfg(feature = "tower")]
-    pub(crate) fn rate(&self) -> (u64, crate::time::Nanos) {
-        let Plan { count, micros, divisor, .. } = self.subject.plan;
-        (count * divisor, micros * divisor * super::plan::MICROSECOND)
+    /// How much longer the request must wait.
+    pub(super) fn delay(&self) -> Nanos {
+        if self.due == 0 { 0 } else { self.due.saturating_sub(self.limit().now()) }
     }
 
-    /// What was charged, to be given back later. Only the first call finds it.
+    /// What was charged, to be kept or given back. Only the first call finds it.
     pub(crate) fn charge(&mut self) -> Option<SharedCharge> {
-        let paid = self.paid.take()?;
-        let (limiter, subject) = (self.limiter.clone(), self.subject.clone());
-        Some(SharedCharge { limiter, subject, cost: self.cost, paid })
+        // A lease may have served it since it was last polled.
+        if let Some(Awaited::Lease(mut receiver)) = self.awaited.take() {
+            receiver.close();
+            _ = receiver.try_recv().map(|served| self.served(served));
+        }
+        let (paid, due) = (self.paid.take()?, std::mem::take(&mut self.due));
+        let (tier, subject) = (Arc::clone(self.tier), self.subject.clone());
+        Some(SharedCharge { tier, subject, cost: self.cost, paid, due })
     }
 }
 
 impl fmt::Debug for SharedAsk<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SharedAsk")
-            .field("name", &self.limiter.limit().reporting.name)
+            .field("name", &self.limit().reporting.name)
             .field("cost", &self.cost)
             .finish_non_exhaustive()
-    }
-}
-
-/// A charge that can outlive the borrow of its limiter.
-pub(crate) struct SharedCharge {
-    limiter: SharedLimiter,
-    subject: Subject,
-    cost: u64,
-    paid: Paid,
-}
-
-impl SharedCharge {
-    /// Refunds the cost where it was paid, but not into a later window. If Redis fails, it stays paid.
-    pub(crate) async fn refund(self) {
-        let Self { limiter, subject, cost: tokens, paid } = self;
-        match paid {
-            Paid::Locally(charge) => charge.refund(),
-            Paid::InRedis(charged_at) => {
-                let now = limiter.handle().now();
-                let is_back = limiter.memory().find(subject.id, |note| {
-                    note.lease
-                        .as_mut()
-                        .is_some_and(|lease| lease.take_back(tokens, charged_at, now))
-                });
-                if is_back != Some(true) {
-                    let _ = limiter.credit(&subject, Verb::GiveBack { tokens, charged_at }).await;
-                }
-            }
-        }
     }
 }

@@ -1,14 +1,20 @@
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::key::Stem;
-use super::limiter::Limit;
-use super::memory::Memory;
-use super::{Redis, SharedLimiter, WhenDown};
+use super::cache::{DEFAULT_MAX_KEYS, KeyCache};
+use super::client::Redis;
+use super::key::stem;
+use super::limit::Limit;
+use super::limiter::SharedLimiter;
+use super::when_down::{StandIns, WhenDown};
 use crate::limiter::Reporting;
-use crate::sync::AtomicU64;
+use crate::sync::{AtomicU8, AtomicU64};
 use crate::time::nanos;
 use crate::{Algorithm, ConfigError};
+
+const PERMIT_TIMEOUTS: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(86_400);
 
 /// The settings of a [`SharedLimiter`] that is yet to be built.
 #[derive(Debug)]
@@ -19,34 +25,60 @@ pub struct SharedBuilder {
     algorithm: Algorithm,
     is_leased: bool,
     when_down: WhenDown,
-    max_keys: Option<usize>,
+    max_keys: usize,
     recheck_after: Duration,
+    lockout: Duration,
+    permit_timeout: Duration,
     shadow: bool,
     counted: bool,
 }
 
-impl SharedBuilder {
-    pub(super) fn new(redis: &Redis, name: &'static str, algorithm: Algorithm) -> Self {
-        Self {
+impl SharedLimiter {
+    /// A limiter that asks Redis on each check. It does no I/O.
+    ///
+    /// # Errors
+    ///
+    /// As [`SharedBuilder::build`].
+    pub fn new(
+        redis: &Redis,
+        name: &'static str,
+        algorithm: impl Into<Algorithm>,
+    ) -> Result<Self, ConfigError> {
+        Self::builder(redis, name, algorithm).build()
+    }
+
+    /// Starts a limiter that leases, or has other settings of its own.
+    pub fn builder(
+        redis: &Redis,
+        name: &'static str,
+        algorithm: impl Into<Algorithm>,
+    ) -> SharedBuilder {
+        SharedBuilder {
             redis: redis.clone(),
             name,
-            algorithm,
+            algorithm: algorithm.into(),
             is_leased: false,
             when_down: WhenDown::default(),
-            max_keys: None,
-            recheck_after: Duration::MAX,
+            max_keys: DEFAULT_MAX_KEYS,
+            recheck_after: Duration::from_secs(1),
+            lockout: Duration::ZERO,
+            permit_timeout: Duration::from_secs(15),
             shadow: false,
             counted: false,
         }
     }
+}
 
+impl SharedBuilder {
     /// Takes tokens from Redis in batches and spends them here, instead of asking on each check.
     ///
     /// The servers together never admit more than Redis granted. But tokens can be spent up to a
     /// second after they were taken, so each server adds two batches to the bound on any one span.
     /// A batch is this server's demand in 100 ms. It is at most what the quota gives in that time,
-    /// or a hundredth of the burst if that is more, and never over a quarter of the burst. A limit
-    /// whose batch could not reach 4 stays exact.
+    /// or 1/256 of what is left if that is more, and never over a quarter of the burst.
+    ///
+    /// A limit whose batch could not reach 4 stays exact. So do queues, permits, a limit with a
+    /// lockout, and the verbs that wait.
     pub fn leased(mut self, leased: bool) -> Self {
         self.is_leased = leased;
         self
@@ -58,18 +90,31 @@ impl SharedBuilder {
         self
     }
 
-    /// The [`max_keys`](crate::Builder::max_keys) of the local limiter that stands in for Redis.
+    /// About how many keys this server remembers, for when Redis is down; 100,000 by default. Past
+    /// that it forgets those that have spent the least.
     pub fn max_keys(mut self, keys: usize) -> Self {
-        self.max_keys = Some(keys);
+        self.max_keys = keys;
         self
     }
 
     /// The longest that a refusal is repeated without asking Redis, and so the longest before a
-    /// `refund` or `reset` on another server is seen. By default that is until its retry time, and
-    /// at most a second once this limiter has itself given anything back. Where it leases, it is
-    /// always a second.
+    /// `refund` or `reset` on another server is seen. It is a second by default, and always where
+    /// it leases.
     pub fn recheck_after(mut self, longest: Duration) -> Self {
         self.recheck_after = longest;
+        self
+    }
+
+    /// As [`Builder::lockout`](crate::Builder::lockout), on all servers.
+    pub fn lockout(mut self, time: Duration) -> Self {
+        self.lockout = time;
+        self
+    }
+
+    /// How long a permit outlives a server that dies: 15 s by default, and from 100 ms to a day. A
+    /// permit that is held is renewed three times in that span.
+    pub fn permit_timeout(mut self, timeout: Duration) -> Self {
+        self.permit_timeout = timeout;
         self
     }
 
@@ -93,21 +138,29 @@ impl SharedBuilder {
     ///
     /// If the algorithm cannot be shared, or the name, quota or another setting is out of range.
     pub fn build(self) -> Result<SharedLimiter, ConfigError> {
-        if self.max_keys == Some(0) {
+        if self.max_keys == 0 {
             return Err(ConfigError::new("expected `max_keys` of at least 1, found 0"));
+        } else if !PERMIT_TIMEOUTS.contains(&self.permit_timeout) {
+            let found = humantime::format_duration(self.permit_timeout);
+            let message = format!("expected a permit timeout from 100ms to 1day, found {found}");
+            return Err(ConfigError::new(message));
         }
         let limit = Limit {
-            stem: Stem::new(&self.redis.0.prefix, self.name)?,
-            redis: self.redis,
+            stem: stem(&self.redis.0.prefix, self.name)?,
+            connection: self.redis.0,
             reporting: Reporting::new(self.name, self.shadow, self.counted),
             #[cfg(feature = "metrics")]
             is_counted: self.counted,
-            memory: Memory::new(),
-            trust: AtomicU64::new(nanos(self.recheck_after)),
+            cache: KeyCache::new(self.max_keys),
+            stand_ins: StandIns::default(),
+            flags: AtomicU8::new(0),
+            lockout: AtomicU64::new(nanos(self.lockout)),
+            trust: nanos(self.recheck_after),
+            permit_timeout: nanos(self.permit_timeout),
             is_leased: self.is_leased,
             when_down: self.when_down,
-            max_keys: self.max_keys,
         };
-        SharedLimiter::enforcing(Arc::new(limit), self.algorithm)
+        let plan = limit.plan(self.algorithm)?;
+        Ok(SharedLimiter::enforcing(Arc::new(limit), plan))
     }
 }

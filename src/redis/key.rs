@@ -9,7 +9,6 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::digest::{SHA256, digest};
 use smallvec::SmallVec;
 
-use super::plan::{Plan, Supply};
 use crate::ConfigError;
 
 const FORMAT: u32 = 1;
@@ -20,7 +19,7 @@ pub(super) const SLOTS: usize = 16_384;
 /// A value that a [`SharedLimiter`](super::SharedLimiter) can tell budgets apart by, in the same way
 /// on every host and build.
 ///
-/// Text, bytes, integers, IP addresses and tuples of keys are keys, and `()` is the one key of a
+/// Text, bytes, integers, IP addresses, and options and tuples of keys are keys, and `()` is the one key of a
 /// global limit. Text equals its bytes, and integers of any width are equal if their values are.
 ///
 /// ```
@@ -58,6 +57,12 @@ impl KeyEncoder {
     #[inline]
     pub(super) fn bytes(&self) -> &[u8] {
         &self.0
+    }
+
+    /// What stands for the key in Redis.
+    pub(super) fn digest(&self) -> u128 {
+        let digest = digest(&SHA256, self.bytes());
+        u128::from_be_bytes(std::array::from_fn(|nth| digest.as_ref()[nth]))
     }
 
     #[inline]
@@ -111,6 +116,17 @@ impl<const N: usize> SharedKey for [u8; N] {
     }
 }
 
+/// `Some(key)` equals `key`.
+impl<K: SharedKey> SharedKey for Option<K> {
+    #[inline]
+    fn encode(&self, out: &mut KeyEncoder) {
+        match self {
+            Some(key) => key.encode(out),
+            None => out.part(b'n', &[]),
+        }
+    }
+}
+
 impl<K: SharedKey + ?Sized> SharedKey for &K {
     #[inline]
     fn encode(&self, out: &mut KeyEncoder) {
@@ -130,33 +146,40 @@ macro_rules! tuples {
 }
 tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
 
-/// What all the keys of one limit start with.
-pub(super) struct Stem(String);
-
-impl Stem {
-    pub(super) fn new(prefix: &str, name: &str) -> Result<Self, ConfigError> {
-        if !(1..=MAX_NAME).contains(&name.len()) {
-            return Err(ConfigError::new(format!(
-                "expected a shared limit's name to have 1 to {MAX_NAME} bytes, found {}",
-                name.len()
-            )));
-        }
-        Ok(Self(format!("{prefix}:{FORMAT}:{}:", utf8_percent_encode(name, ESCAPED))))
+/// What the names of one limit's keys start with.
+pub(super) fn stem(prefix: &str, name: &str) -> Result<Arc<str>, ConfigError> {
+    if !(1..=MAX_NAME).contains(&name.len()) {
+        return Err(ConfigError::new(format!(
+            "expected a shared limit's name to have 1 to {MAX_NAME} bytes, found {}",
+            name.len()
+        )));
     }
-
-    /// Only a digest of the key is written, so it cannot shape the name, and stays out of the
-    /// server's logs. The braces put all limits on one key in one slot of a cluster.
-    pub(super) fn key(&self, plan: Plan, key: &KeyEncoder) -> String {
-        let digest = digest(&SHA256, key.bytes());
-        let half = u128::from_be_bytes(std::array::from_fn(|nth| digest.as_ref()[nth]));
-        let kind = if plan.supply == Supply::Log { "l" } else { "b" };
-        format!("{}{kind}:{{{half:032x}}}", self.0)
-    }
+    Ok(format!("{prefix}:{FORMAT}:{}:", utf8_percent_encode(name, ESCAPED)).into())
 }
 
-/// The cluster slot, as the Redis Cluster specification defines it.
-pub(super) fn slot_of(key: &str) -> usize {
-    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
-    let hashed = tag.map(|(tag, _)| tag).filter(|tag| !tag.is_empty()).unwrap_or(key);
+/// What the names of the connection's own keys start with. No limit has an empty name.
+pub(super) fn own_stem(prefix: &str) -> Arc<str> {
+    format!("{prefix}:{FORMAT}::").into()
+}
+
+/// Only a digest of the key is written, so it cannot shape the name, and stays out of the server's
+/// logs. The braces put all limits on one key in one slot of a cluster.
+pub(super) fn write_name(out: &mut String, stem: &str, kind: char, digest: u128) {
+    // By hand, since `write!` would take a tenth of a check's time here.
+    let digit = |nth: usize| char::from(b"0123456789abcdef"[(digest >> (4 * nth)) as usize & 15]);
+    out.push_str(stem);
+    out.extend([kind, ':', '{']);
+    out.extend((0..32).rev().map(digit));
+    out.push('}');
+}
+
+/// What a cluster hashes in place of the whole name, as the Redis Cluster specification defines it.
+pub(super) fn hash_tag(name: &str) -> Option<&str> {
+    let (_, rest) = name.split_once('{')?;
+    rest.split_once('}').map(|(tag, _)| tag).filter(|tag| !tag.is_empty())
+}
+
+pub(super) fn slot_of(name: &str) -> usize {
+    let hashed = hash_tag(name).unwrap_or(name);
     usize::from(crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes())) % SLOTS
 }

@@ -1,62 +1,30 @@
 //! Local and shared limits checked as one.
 //!
-//! Whatever can refuse for free goes first: the local limits and the remembered refusals. Then the
-//! shared limits are charged, in as few scripts as their keys allow, and the local ones last. If a
-//! later step refuses, the earlier charges are given back.
+//! Whatever can refuse for free goes first: the local limits and the cached refusals. Then the shared
+//! limits are charged, and the local ones last. If a later step refuses, or the future is dropped,
+//! the earlier charges are given back.
 
-use std::fmt;
-use std::sync::Arc;
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::slice;
+use std::time::Duration;
 
-use futures_util::future::join_all;
-
-use super::ask::{SharedAsk, SharedCharge};
-use super::handle::Handle;
-use super::script::{Reply, Request};
-use crate::Ask;
+use super::ask::SharedAsk;
+use super::charge::{SharedCharge, SharedTab};
+use super::round::{self, longest, refusal_of};
+use super::waiting;
 use crate::algorithm::Verdict;
-use crate::limiter::Held;
-use crate::limiter::{Allowed, Denied};
-use crate::limiter::{Summary, layers, layers::longer};
-
-/// The script goes one call deeper for each key.
-const MAX_KEYS_PER_CALL: usize = 64;
-
-/// A request that every limit admitted. It holds the permits of the concurrency limits among them.
-pub struct Admitted {
-    summary: Summary,
-    is_degraded: bool,
-    _held: Vec<Held>,
-}
-
-impl Admitted {
-    /// As [`tickgate::Admitted::tightest`](crate::Admitted::tightest).
-    pub fn tightest(&self) -> Allowed {
-        Allowed(self.summary.tightest)
-    }
-
-    /// As [`tickgate::Admitted::would_deny`](crate::Admitted::would_deny).
-    pub fn would_deny(&self) -> Option<Denied> {
-        self.summary.shadowed.map(Denied)
-    }
-
-    /// Whether any of the shared limits decided without Redis.
-    pub fn is_degraded(&self) -> bool {
-        self.is_degraded
-    }
-}
-
-impl fmt::Debug for Admitted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Admitted").field(&self.tightest()).finish()
-    }
-}
+use crate::limiter::acquire::all_on_tokio;
+use crate::limiter::{SharedPart, Summary, layers};
+use crate::time::{Nanos, nanos};
+use crate::{Admitted, Allowed, Ask, Denied};
 
 /// Admits a request only if every local and every shared limit does, and leaves none of them charged
 /// if one refuses.
 ///
 /// The exact limits on one server take one atomic round trip. On a cluster that holds for those
 /// with the same key; the rest are asked side by side, and a second round trip undoes them if one
-/// refuses. A local refusal costs no round trip.
+/// refuses. A local refusal costs no round trip. Dropping the future leaves nothing charged.
 ///
 /// ```no_run
 /// use tickgate::redis::{Redis, SharedLimiter, check_all};
@@ -81,108 +49,123 @@ pub async fn check_all<'a>(
     local: impl IntoIterator<Item = Ask<'a>>,
     shared: impl IntoIterator<Item = SharedAsk<'a>>,
 ) -> Result<Admitted, Denied> {
-    let (mut local, mut shared) = (Vec::from_iter(local), Vec::from_iter(shared));
-    let summary = decide(&mut local, &mut shared).await?;
-    let is_degraded = shared.iter().filter_map(|ask| ask.verdict).any(|v| Allowed(v).is_degraded());
-    Ok(Admitted { summary, is_degraded, _held: local.iter().filter_map(Ask::held).collect() })
+    acquire_all(local, shared, Duration::ZERO).await
 }
 
-/// Decides and counts. On `Ok` each ask holds its charge. The local ones are charged after the last
-/// await, so a future that is dropped holds no permit.
+/// As [`check_all`], and waits up to `max_wait` in all: for the shared limits, and then for the
+/// local ones.
+///
+/// # Errors
+///
+/// As soon as a rate would take longer than `max_wait` or a cost can never fit; after `max_wait`, if
+/// a permit has not come free.
+pub async fn acquire_all<'a>(
+    local: impl IntoIterator<Item = Ask<'a>>,
+    shared: impl IntoIterator<Item = SharedAsk<'a>>,
+    max_wait: Duration,
+) -> Result<Admitted, Denied> {
+    let (mut local, mut shared) = (Vec::from_iter(local), Vec::from_iter(shared));
+    let summary = decide(&mut local, &mut shared, nanos(max_wait)).await?;
+    let (mut admitted, mut kept) = (Admitted::new(summary, &local), Kept::default());
+    for (nth, ask) in shared.iter_mut().enumerate() {
+        if ask.gives_permits() {
+            kept.permits.extend(ask.charge());
+        }
+        if let Some(verdict) = ask.verdict.filter(|_| ask.is_estimate) {
+            kept.tabs.push((nth, SharedTab::new(Allowed(verdict), ask.charge())));
+        }
+    }
+    if !kept.permits.is_empty() || !kept.tabs.is_empty() {
+        *admitted.shared_part() = Some(Box::new(AssertUnwindSafe(kept)));
+    }
+    Ok(admitted)
+}
+
+/// What lasts after the decision.
+#[derive(Default)]
+struct Kept {
+    permits: Vec<SharedCharge>,
+    /// Each with the index of its ask.
+    tabs: Vec<(usize, SharedTab)>,
+}
+
+/// No panic can leave it half changed.
+impl SharedPart for AssertUnwindSafe<Kept> {}
+
+impl Admitted {
+    /// Takes the tab of the `nth` shared ask, counted from zero. `None` unless that ask was marked
+    /// with [`hold`](SharedAsk::hold), or if its tab has been taken.
+    pub fn shared_tab(&mut self, nth: usize) -> Option<SharedTab> {
+        let kept: &mut dyn Any = self.shared_part().as_deref_mut()?;
+        let tabs = &mut kept.downcast_mut::<AssertUnwindSafe<Kept>>()?.tabs;
+        Some(tabs.swap_remove(tabs.iter().position(|&(ask, _)| ask == nth)?).1)
+    }
+}
+
+/// Decides, holds the request for up to `max_wait`, and counts. On `Ok` each ask has its charge.
 pub(crate) async fn decide(
     local: &mut [Ask<'_>],
     shared: &mut [SharedAsk<'_>],
+    max_wait: Nanos,
 ) -> Result<Summary, Denied> {
+    // A task that is always answered from memory must still let the connection's task run.
     tokio::task::coop::consume_budget().await;
-    shared.iter_mut().for_each(SharedAsk::recall);
-    let mut refusal = layers::look(local).into_iter().chain(refusal_of(shared)).reduce(longest);
+    let mut undecided = Undecided(shared);
+    let shared = &mut *undecided.0;
+    shared.iter_mut().for_each(|ask| ask.recall(ask.max_wait.min(max_wait)));
+    let hopeless = local.iter_mut().filter_map(|ask| look(ask, max_wait));
+    let mut refusal = longest(hopeless.chain(shared.iter().filter_map(refusal_of)));
+    let mut wait_left = max_wait;
     if refusal.is_none() {
-        charge_shared(shared).await;
-        refusal = refusal_of(shared);
+        if max_wait == 0 {
+            round::run(shared, 0).await;
+        } else {
+            wait_left = waiting::hold(shared, max_wait).await;
+        }
+        refusal = longest(shared.iter().filter_map(refusal_of));
     }
-    let mut decided = refusal.map_or_else(|| layers::decide(local, 0), Err);
+    let mut decided = match refusal {
+        Some(refusal) => layers::report(local, Err(refusal)),
+        None if max_wait > 0 => all_on_tokio(local, Duration::from_nanos(wait_left)).await,
+        None => {
+            let decided = layers::decide(local, 0);
+            layers::report(local, decided)
+        }
+    };
     for ask in shared.iter() {
         let Some(verdict) = ask.verdict else { continue };
         if let Ok(summary) = &mut decided {
             summary.add(verdict, ask.cost, ask.is_shadow);
         }
-        if verdict.refusal.is_some() || decided.is_ok() {
-            ask.limiter.limit().reporting.count(verdict.refusal.is_some());
+        if ask.cost > 0 && (verdict.refusal.is_some() || decided.is_ok()) {
+            ask.limit().reporting.count(verdict.refusal.is_some());
         }
     }
-    let reported = layers::report(local, decided);
-    if reported.is_err() {
-        let charges: Vec<_> = shared.iter_mut().filter_map(SharedAsk::charge).collect();
-        join_all(charges.into_iter().map(SharedCharge::refund)).await;
+    if decided.is_err() {
+        round::take_back(shared.iter_mut()).await;
     }
-    reported
+    undecided.0 = &mut [];
+    decided
 }
 
-fn longest(first: Verdict, second: Verdict) -> Verdict {
-    longer(Some(first), second)
+/// A local limit's refusal, if waiting cannot help.
+fn look(ask: &mut Ask<'_>, max_wait: Nanos) -> Option<Verdict> {
+    let (refusal, patience) = (layers::look(slice::from_mut(ask))?, ask.max_wait.min(max_wait));
+    let is_too_slow = refusal.retry_after().is_some_and(|wait| wait > patience);
+    ask.refused =
+        patience == 0 || is_too_slow || refusal.refusal == Some(crate::Reason::CostTooLarge);
+    ask.refused.then_some(refusal)
 }
 
-fn refusal_of(shared: &[SharedAsk<'_>]) -> Option<Verdict> {
-    let enforced = shared.iter().filter(|ask| !ask.is_shadow).filter_map(|ask| ask.verdict);
-    enforced.filter(|verdict| verdict.refusal.is_some()).reduce(longest)
-}
+/// Gives back what the asks were charged, if the future that decides them is dropped.
+struct Undecided<'a, 'b>(&'a mut [SharedAsk<'b>]);
 
-/// Gives every ask a verdict, unless one of them refuses.
-async fn charge_shared(shared: &mut [SharedAsk<'_>]) {
-    shared.iter_mut().for_each(SharedAsk::draw_on_lease);
-    if refusal_of(shared).is_none() {
-        for (nth, reply) in join_all(group(shared).into_iter().map(Call::run)).await.concat() {
-            shared[nth].hear(&reply);
+impl Drop for Undecided<'_, '_> {
+    fn drop(&mut self) {
+        for ask in self.0.iter_mut() {
+            if let Some((charge, verdict)) = ask.charge().zip(ask.verdict) {
+                charge.abandon(verdict);
+            }
         }
     }
-    // Their fetches have been under way since `draw_on_lease`.
-    for ask in shared.iter_mut() {
-        ask.wait_in_line().await;
-    }
-    if refusal_of(shared).is_none() {
-        shared.iter_mut().filter(|ask| ask.verdict.is_none()).for_each(|ask| _ = ask.fall_back());
-    }
-}
-
-/// Requests that Redis decides as one.
-struct Call {
-    handle: Arc<Handle>,
-    slot: usize,
-    requests: Vec<Request>,
-    /// The ask that each request is for.
-    asks: Vec<usize>,
-}
-
-impl Call {
-    /// Each ask with its reply, or nothing if Redis fails.
-    async fn run(self) -> Vec<(usize, Reply)> {
-        let replies = self.handle.run(&self.requests.into()).await;
-        self.asks.into_iter().zip(replies.unwrap_or_default()).collect()
-    }
-}
-
-/// Puts the asks that need Redis into calls. The script reads every key before it writes any, so a
-/// key that is asked for twice goes in two.
-fn group(shared: &[SharedAsk<'_>]) -> Vec<Call> {
-    let mut calls: Vec<Call> = Vec::new();
-    for (nth, ask) in shared.iter().enumerate() {
-        if ask.verdict.is_some() || ask.in_line.is_some() {
-            continue;
-        }
-        let (handle, request) = (&ask.limiter.limit().redis.0, ask.request());
-        let slot = handle.slot(&request.key);
-        let has_room = |call: &&mut Call| {
-            (Arc::as_ptr(&call.handle), call.slot) == (Arc::as_ptr(handle), slot)
-                && call.requests.len() < MAX_KEYS_PER_CALL
-                && call.requests.iter().all(|other| other.key != request.key)
-        };
-        if let Some(call) = calls.iter_mut().find(has_room) {
-            call.requests.push(request);
-            call.asks.push(nth);
-        } else {
-            let handle = Arc::clone(handle);
-            calls.push(Call { handle, slot, requests: vec![request], asks: vec![nth] });
-        }
-    }
-    calls
 }

@@ -1,25 +1,30 @@
+//! The shared limiter as users hold it, and its verbs.
+
 use std::fmt;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use crossbeam_utils::atomic::AtomicCell;
-
-use super::ask::Subject;
-use super::handle::Handle;
-use super::key::{KeyEncoder, Stem};
-use super::lease;
-use super::memory::Memory;
-use super::plan::Plan;
-use super::script::{Reply, Request, UNKNOWN, Verb};
-use super::{Redis, RedisError, SharedAsk, SharedBuilder, SharedKey, WhenDown};
-use crate::limiter::Reporting;
-use crate::sync::{AtomicU64, Mutex, Relaxed, lock};
-use crate::{Algorithm, Allowed, Budget, ConfigError, Denied, KeyedLimiter, Quota};
+use super::ask::SharedAsk;
+use super::call::Call;
+use super::charge::{self, Paid, SharedReservation, SharedTab};
+use super::error::RedisError;
+use super::fallback;
+use super::key::{SharedKey, write_name};
+use super::layers::decide;
+use super::limit::{Limit, Tier};
+use super::permit::SharedPermit;
+use super::plan::Supply;
+use super::script::Verb;
+use crate::algorithm::Verdict;
+use crate::sync::{AtomicU8, Mutex};
+use crate::time::{Nanos, nanos};
+use crate::{Allowed, Budget, Denied, Reason};
 
 /// A budget for each [key](SharedKey), shared by every server that uses the same Redis and name.
 ///
-/// It takes a [`Quota`], [`Gcra`](crate::Gcra), [`TokenBucket`](crate::TokenBucket),
-/// [`FixedWindow`](crate::FixedWindow) or [`SlidingLog`](crate::SlidingLog). Windows are counted from
-/// the Unix epoch. A check never fails: if Redis does, it is [decided here](WhenDown).
+/// It has the verbs of a [`KeyedLimiter`](crate::KeyedLimiter), and takes every algorithm but
+/// [`WarmUp`](crate::WarmUp). A check never fails: if Redis does, it is
+/// [decided here](super::WhenDown).
 ///
 /// ```
 /// use tickgate::Quota;
@@ -31,64 +36,28 @@ use crate::{Algorithm, Allowed, Budget, ConfigError, Denied, KeyedLimiter, Quota
 /// # Ok::<(), tickgate::ConfigError>(())
 /// ```
 #[derive(Clone)]
-pub struct SharedLimiter(Arc<Tier>);
-
-/// One quota of a limit.
-struct Tier {
-    limit: Arc<Limit>,
-    /// Its lock is held to change the plan, and to make or change the fallback.
-    algorithm: Mutex<Algorithm>,
-    /// With the largest batch, if it leases.
-    plan: AtomicCell<(Plan, Option<u64>)>,
-    fallback: OnceLock<KeyedLimiter<Vec<u8>>>,
+pub struct SharedLimiter {
+    pub(super) tier: Arc<Tier>,
+    pub(super) named: Arc<NamedTiers>,
 }
 
-/// What all the quotas of one name have in common.
-pub(super) struct Limit {
-    pub(super) redis: Redis,
-    pub(super) stem: Stem,
-    pub(super) reporting: Reporting,
-    #[cfg(feature = "metrics")]
-    pub(super) is_counted: bool,
-    pub(super) memory: Memory,
-    /// The longest that a refusal is believed. Relaxed: a number that publishes nothing else.
-    pub(super) trust: AtomicU64,
-    pub(super) is_leased: bool,
-    pub(super) when_down: WhenDown,
-    pub(super) max_keys: Option<usize>,
+/// A list that only grows, so that a tier can be lent out with no lock.
+#[derive(Default)]
+pub(super) struct NamedTiers {
+    pub(super) first: OnceLock<Box<NamedTier>>,
+    /// Held to change the limiter's quota or its tiers.
+    pub(super) changing: Mutex<()>,
 }
 
-impl Limit {
-    fn plan(&self, algorithm: Algorithm) -> Result<(Plan, Option<u64>), ConfigError> {
-        let plan = Plan::new(algorithm)?;
-        self.when_down.local(algorithm)?;
-        Ok((plan, lease::max_batch(plan).filter(|_| self.is_leased)))
-    }
+pub(super) struct NamedTier {
+    pub(super) name: Box<str>,
+    pub(super) limiter: SharedLimiter,
+    /// Relaxed: a flag that publishes nothing else.
+    pub(super) is_removed: AtomicU8,
+    pub(super) next: OnceLock<Box<NamedTier>>,
 }
 
 impl SharedLimiter {
-    /// A limiter in exact mode that falls back on the same quota. It does no I/O.
-    ///
-    /// # Errors
-    ///
-    /// As [`SharedBuilder::build`].
-    pub fn new(
-        redis: &Redis,
-        name: &'static str,
-        algorithm: impl Into<Algorithm>,
-    ) -> Result<Self, ConfigError> {
-        Self::builder(redis, name, algorithm).build()
-    }
-
-    /// Starts a limiter that leases, or has other settings of its own.
-    pub fn builder(
-        redis: &Redis,
-        name: &'static str,
-        algorithm: impl Into<Algorithm>,
-    ) -> SharedBuilder {
-        SharedBuilder::new(redis, name, algorithm.into())
-    }
-
     /// Admits and charges one request, or refuses it and charges nothing.
     ///
     /// # Errors
@@ -99,164 +68,199 @@ impl SharedLimiter {
         self.check_n(key, 1)
     }
 
-    /// As [`check`](Self::check), for a request that costs `cost`. Zero always passes.
-    ///
-    /// A future that is dropped after its call was sent may stay charged.
+    /// As [`check`](Self::check), for a request that costs `cost`. Zero always passes. If the future
+    /// is dropped, what Redis charged for it is given back.
     ///
     /// # Errors
     ///
     /// If the whole cost does not fit now.
     #[inline]
     pub async fn check_n(&self, key: impl SharedKey, cost: u64) -> Result<Allowed, Denied> {
-        // A task that is always answered from memory must still let the connection's task run.
-        tokio::task::coop::consume_budget().await;
-        self.limit().reporting.answer(self.ask(key, cost).decide_alone().await)
+        self.take(&mut self.ask(key, cost), 0).await
     }
 
     /// The budget as Redis has it, where leased tokens count as spent. Charges nothing.
     pub async fn peek(&self, key: impl SharedKey) -> Budget {
-        Budget(self.limit().reporting.named(self.ask(key, 0).decide_alone().await))
+        Budget(self.ask(key, 0).decide_alone(0).await)
     }
 
-    /// Gives `cost` back, but never lifts the budget above its limit.
+    /// Gives `cost` back, but never lifts the budget above its limit. Permits stay counted.
     ///
     /// # Errors
     ///
-    /// If Redis did not answer. The local limiter that stands in for it is refunded instead.
+    /// If Redis did not answer. It then gets the refund once or not at all, and this server counts it.
     pub async fn refund(&self, key: impl SharedKey, cost: u64) -> Result<(), RedisError> {
-        let subject = self.subject(key);
-        let verb = Verb::GiveBack { tokens: cost.min(subject.plan.burst), charged_at: UNKNOWN };
-        self.credit(&subject, verb).await.inspect_err(|_| {
-            self.0.fallback.get().inspect(|local| local.refund(subject.key.bytes(), cost));
+        let (limit, subject) = (self.limit(), self.tier.subject(key));
+        if cost == 0 || subject.plan.supply == Supply::Permits {
+            return Ok(());
+        }
+        let refunded = Call::run(limit, &subject, Verb::Refund(cost)).await;
+        refunded.map(drop).inspect_err(|_| _ = fallback::refund(limit, &subject, cost))
+    }
+
+    /// Takes a cost that is known only afterwards, whether it fits or not. What does not fit is a
+    /// debt. If Redis is down, it is charged here, and there when it returns.
+    ///
+    /// Returns `false` only for a [`Concurrency`](crate::Concurrency) limit, which has only permits.
+    pub async fn charge(&self, key: impl SharedKey, cost: u64) -> bool {
+        charge::charge(self.limit(), &self.tier.subject(key), cost).await
+    }
+
+    /// As [`check_n`](Self::check_n), for a cost that is an estimate. [`SharedTab::settle`] corrects it.
+    ///
+    /// # Errors
+    ///
+    /// If the estimate does not fit now.
+    pub async fn hold(&self, key: impl SharedKey, estimate: u64) -> Result<SharedTab, Denied> {
+        let mut ask = self.ask(key, estimate);
+        let allowed = self.take(&mut ask, 0).await?;
+        Ok(SharedTab::new(allowed, ask.charge()))
+    }
+
+    /// Refuses every request for `time` on all servers, with [`Reason::Blocked`], whatever the budget
+    /// or the quota. The longest block wins, and waiters wait it out.
+    ///
+    /// # Errors
+    ///
+    /// If Redis did not answer. The block then holds on this server, and on all once Redis returns.
+    pub async fn block_for(&self, key: impl SharedKey, time: Duration) -> Result<(), RedisError> {
+        let (limit, subject) = (self.limit(), self.tier.subject(key));
+        let until = limit.now().saturating_add(nanos(time));
+        let blocked = Call::run(limit, &subject, Verb::Block(nanos(time))).await;
+        blocked.map(drop).inspect_err(|_| fallback::block(limit, &subject, until))
+    }
+
+    /// Forgets what was spent, and lifts a block. Permits stay counted. Other servers see it
+    /// [within a second](super::SharedBuilder::recheck_after).
+    ///
+    /// # Errors
+    ///
+    /// If Redis did not answer. This server forgets either way.
+    pub async fn reset(&self, key: impl SharedKey) -> Result<(), RedisError> {
+        let (limit, subject) = (self.limit(), self.tier.subject(key));
+        limit.cache.find(subject.id, |entry| {
+            (entry.view, entry.backlog, entry.blocked_until) = (None, None, 0);
+            entry.spare_slots.clear();
+        });
+        Call::run(limit, &subject, Verb::Reset).await.map(drop)
+    }
+
+    /// Charges `cost` for the first moment at which it fits, and tells how far off that is.
+    ///
+    /// # Errors
+    ///
+    /// If the wait would be longer than `max_wait`, or the cost can never fit.
+    pub async fn reserve(
+        &self,
+        key: impl SharedKey,
+        cost: u64,
+        max_wait: Duration,
+    ) -> Result<SharedReservation, Denied> {
+        let mut ask = self.ask(key, cost);
+        let allowed = self.take(&mut ask, nanos(max_wait)).await?;
+        Ok(SharedReservation {
+            allowed,
+            delay: Duration::from_nanos(ask.delay()),
+            charge: ask.charge(),
         })
     }
 
-    /// Forgets what was spent. Other servers see it when they next
-    /// [ask Redis](SharedBuilder::recheck_after).
+    /// Waits until `cost` fits, in one order over all servers. If the future is dropped, its place
+    /// goes back to Redis or to this server's next waiter.
     ///
     /// # Errors
     ///
-    /// If Redis did not answer. The local limiter that stands in for it is reset either way.
-    pub async fn reset(&self, key: impl SharedKey) -> Result<(), RedisError> {
-        let subject = self.subject(key);
-        self.0.fallback.get().inspect(|local| local.reset(subject.key.bytes()));
-        self.credit(&subject, Verb::Reset).await
+    /// At once, if the cost can never fit or a leaky bucket's queue is full.
+    pub async fn acquire(&self, key: impl SharedKey, cost: u64) -> Result<Allowed, Denied> {
+        self.acquire_within(key, cost, Duration::MAX).await
+    }
+
+    /// As [`acquire`](Self::acquire), with a longest wait.
+    ///
+    /// # Errors
+    ///
+    /// At once, too, if the wait would be longer than `max_wait`.
+    pub async fn acquire_within(
+        &self,
+        key: impl SharedKey,
+        cost: u64,
+        max_wait: Duration,
+    ) -> Result<Allowed, Denied> {
+        let mut asks = [self.ask(key, cost)];
+        if asks[0].gives_permits() {
+            return self.take(&mut asks[0], 0).await;
+        }
+        Ok(Allowed(decide(&mut [], &mut asks, nanos(max_wait)).await?.tightest))
+    }
+
+    /// Takes `count` permits of a [`Concurrency`](crate::Concurrency) limit.
+    ///
+    /// # Errors
+    ///
+    /// If fewer are free on all servers together.
+    pub async fn try_permit(
+        &self,
+        key: impl SharedKey,
+        count: u64,
+    ) -> Result<SharedPermit, Denied> {
+        self.acquire_permit(key, count, Duration::ZERO).await
+    }
+
+    /// Waits for `count` permits. It asks Redis again every 100 ms at most, and waiters are served
+    /// in no order.
+    ///
+    /// # Errors
+    ///
+    /// After `max_wait`, or at once if `count` is over the limit.
+    pub async fn acquire_permit(
+        &self,
+        key: impl SharedKey,
+        count: u64,
+        max_wait: Duration,
+    ) -> Result<SharedPermit, Denied> {
+        let mut asks = [self.ask(key, count)];
+        let allowed = Allowed(decide(&mut [], &mut asks, nanos(max_wait)).await?.tightest);
+        let held = asks[0].charge().and_then(|charge| match charge.paid {
+            Paid::Permit(held) => Some(held),
+            _ => None,
+        });
+        Ok(SharedPermit { allowed, _held: held })
     }
 
     /// This limit's part in [`check_all`](super::check_all).
     #[inline]
     pub fn ask(&self, key: impl SharedKey, cost: u64) -> SharedAsk<'_> {
-        SharedAsk::new(self, self.subject(key), cost)
+        SharedAsk::new(&self.tier, self.tier.subject(key), cost)
     }
 
-    /// The quota in force on this server.
-    pub fn quota(&self) -> Quota {
-        lock(&self.0.algorithm).quota
-    }
-
-    /// Changes the quota or algorithm on this server while checks go on. A bare [`Quota`] keeps the
-    /// algorithm. What a key has spent stays spent, and servers that still have the old quota go on
-    /// enforcing it.
-    ///
-    /// # Errors
-    ///
-    /// If the setting cannot be shared, or would change to or from `SlidingLog`. Nothing has changed
-    /// then.
-    pub fn reconfigure(&self, setting: impl Into<Algorithm>) -> Result<(), ConfigError> {
-        let mut current = lock(&self.0.algorithm);
-        let algorithm = setting.into().replacing(&current)?;
-        let plan = self.limit().plan(algorithm)?;
-        if let Some(local) = self.0.fallback.get() {
-            local.reconfigure(self.limit().when_down.local(algorithm)?)?;
-        }
-        self.0.plan.store(plan);
-        *current = algorithm;
-        Ok(())
-    }
-
-    /// The same limit under another quota, for a plan or for one customer. It has this one's name,
-    /// keys and settings, so what a key has spent follows it from one to the other. Make it once
-    /// and keep it: it has its own local limiter for when Redis is down.
-    ///
-    /// # Errors
-    ///
-    /// As [`reconfigure`](Self::reconfigure).
-    pub fn with_quota(&self, setting: impl Into<Algorithm>) -> Result<Self, ConfigError> {
-        let algorithm = setting.into().replacing(&lock(&self.0.algorithm))?;
-        Self::enforcing(Arc::clone(&self.0.limit), algorithm)
-    }
-
-    /// Turns [shadow mode](crate::Builder::shadow) on or off, under every quota of this limit.
-    pub fn set_shadow(&self, shadow: bool) {
-        self.limit().reporting.set_shadow(shadow);
-    }
-
-    /// The name under which Redis holds this key's budget.
+    /// The name under which Redis holds this key's budget, or its log or permits.
     pub fn redis_key(&self, key: impl SharedKey) -> String {
-        self.request(&self.subject(key), Verb::Reset).key
-    }
-
-    pub(super) fn enforcing(limit: Arc<Limit>, algorithm: Algorithm) -> Result<Self, ConfigError> {
-        let plan = AtomicCell::new(limit.plan(algorithm)?);
-        let (algorithm, fallback) = (Mutex::new(algorithm), OnceLock::new());
-        Ok(Self(Arc::new(Tier { limit, algorithm, plan, fallback })))
-    }
-
-    #[inline]
-    pub(super) fn limit(&self) -> &Limit {
-        &self.0.limit
+        let (subject, mut name) = (self.tier.subject(key), String::new());
+        let kind = match subject.plan.supply {
+            Supply::Log => 'l',
+            Supply::Permits => 'p',
+            _ => 'b',
+        };
+        write_name(&mut name, &self.limit().stem, kind, subject.key.digest());
+        name
     }
 
     #[inline]
-    pub(super) fn handle(&self) -> &Handle {
-        &self.limit().redis.0
+    pub(super) fn limit(&self) -> &Arc<Limit> {
+        &self.tier.limit
     }
 
+    /// Decides and counts a verb that returns no permit, which a concurrency limit must refuse.
     #[inline]
-    pub(super) fn memory(&self) -> &Memory {
-        &self.limit().memory
-    }
-
-    #[inline]
-    fn subject(&self, key: impl SharedKey) -> Subject {
-        let (key, (plan, max_batch)) = (KeyEncoder::of(key), self.0.plan.load());
-        Subject { id: self.memory().id(plan, &key), key, plan, max_batch }
-    }
-
-    pub(super) fn request(&self, subject: &Subject, verb: Verb) -> Request {
-        Request { key: self.limit().stem.key(subject.plan, &subject.key), plan: subject.plan, verb }
-    }
-
-    pub(super) async fn run(&self, subject: &Subject, verb: Verb) -> Result<Reply, RedisError> {
-        Ok(self.handle().run(&[self.request(subject, verb)].into()).await?[0])
-    }
-
-    /// Runs a verb that frees some budget.
-    pub(super) async fn credit(&self, subject: &Subject, verb: Verb) -> Result<(), RedisError> {
-        if subject.plan.foregone(0).is_some() {
-            return Ok(());
-        }
-        // The other servers of this limit are likely to give back too, and this one would not hear.
-        self.limit().trust.fetch_min(lease::LIFE, Relaxed);
-        self.run(subject, verb).await?;
-        self.memory().find(subject.id, |note| note.refusal = None);
-        Ok(())
-    }
-
-    /// The local limiter, which takes no memory until Redis first fails.
-    pub(super) fn fallback(&self) -> &KeyedLimiter<Vec<u8>> {
-        self.0.fallback.get().unwrap_or_else(|| {
-            let (limit, algorithm) = (self.limit(), lock(&self.0.algorithm));
-            self.0.fallback.get_or_init(|| {
-                let local = limit.when_down.local(*algorithm).unwrap_or(*algorithm);
-                let builder = KeyedLimiter::builder(local).clock(self.handle().clock.clone());
-                limit
-                    .max_keys
-                    .into_iter()
-                    .fold(builder, |builder, most| builder.max_keys(most))
-                    .build()
-            })
-        })
+    async fn take(&self, ask: &mut SharedAsk<'_>, max_wait: Nanos) -> Result<Allowed, Denied> {
+        // A task that is always answered from memory must still let the connection's task run.
+        tokio::task::coop::consume_budget().await;
+        let verdict = if ask.gives_permits() && ask.cost > 0 {
+            Verdict::refused(Reason::NeedsPermit, ask.subject.plan.limit, None)
+        } else {
+            ask.decide_alone(max_wait).await
+        };
+        if ask.cost == 0 { Ok(Allowed(verdict)) } else { self.limit().reporting.answer(verdict) }
     }
 }
 
@@ -264,8 +268,8 @@ impl fmt::Debug for SharedLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SharedLimiter")
             .field("name", &self.limit().reporting.name)
-            .field("quota", &self.quota())
-            .field("redis", &self.limit().redis)
+            .field("quota", &self.tier.plan.load().algorithm.quota)
+            .field("redis", &self.limit().connection.address().shown)
             .finish_non_exhaustive()
     }
 }

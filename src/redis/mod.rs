@@ -17,31 +17,46 @@
 //! # }
 //! ```
 
-mod address;
 mod ask;
+mod backlog;
 mod builder;
+mod cache;
+mod call;
+mod catch_up;
+mod charge;
+mod client;
+mod connection;
 mod error;
 mod fallback;
-mod handle;
+mod fetch;
 mod key;
 mod layers;
 mod lease;
+mod limit;
 mod limiter;
-mod line;
-mod link;
-mod memory;
+mod permit;
 mod plan;
+mod quotas;
+mod round;
 mod script;
+mod view;
+mod waiting;
+mod when_down;
 
 pub use ask::SharedAsk;
-#[cfg(feature = "tower")]
-pub(crate) use ask::SharedCharge;
 pub use builder::SharedBuilder;
+#[cfg(feature = "__request")]
+pub(crate) use charge::SharedCharge;
+pub use charge::{SharedReservation, SharedTab};
+pub use client::{Health, Redis, RedisBuilder};
 pub use error::RedisError;
-pub use fallback::WhenDown;
-pub use handle::{Redis, RedisBuilder};
 pub use key::{KeyEncoder, SharedKey};
-#[cfg(any(feature = "rules", feature = "tower"))]
+#[cfg(feature = "__request")]
 pub(crate) use layers::decide;
-pub use layers::{Admitted, check_all};
+pub use layers::{acquire_all, check_all};
 pub use limiter::SharedLimiter;
+pub use permit::SharedPermit;
+pub use when_down::WhenDown;
+
+#[doc(no_inline)]
+pub use crate::Admitted;

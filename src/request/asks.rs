@@ -155,7 +155,7 @@ impl<'a> Asks<'a> {
         let mut deciding = std::pin::pin!(async {
             #[cfg(feature = "redis")]
             if !self.shared.is_empty() {
-                return redis::decide(&mut self.local, &mut self.shared).await;
+                return redis::decide(&mut self.local, &mut self.shared, 0).await;
             }
             let max_wait = std::time::Duration::from_nanos(self.longest_wait);
             crate::limiter::acquire::all_on_tokio(&mut self.local, max_wait).await

@@ -1,44 +1,49 @@
 //! A cluster of three nodes.
 
+use futures_util::future::join_all;
 use tickgate::ManualClock;
 use tickgate::redis::{Redis, SharedLimiter, check_all};
 
 use crate::connecting::Certificate;
+use crate::proxy::Proxy;
 use crate::server::free_port;
 use crate::{Server, admitted, each_algorithm, eventually, patient, quota};
 
-struct Cluster([Server; 3]);
+pub struct Cluster(pub Vec<Server>);
 
 impl Cluster {
-    async fn start(more: impl Fn() -> String) -> Self {
-        let nodes = [(); 3].map(|()| {
-            Server::start_with(|_| {
-                format!("--cluster-enabled yes --cluster-port {} {}", free_port(), more())
-            })
-        });
-        for (nth, slots) in
-            [["0", "5460"], ["5461", "10922"], ["10923", "16383"]].iter().enumerate()
-        {
-            let node = &nodes[nth];
-            node.query::<()>(&["CLUSTER", "ADDSLOTSRANGE", slots[0], slots[1]]);
-            let (_, bus): (String, String) = node.query(&["CONFIG", "GET", "cluster-port"]);
-            for earlier in &nodes[..nth] {
-                earlier.query::<()>(&[
-                    "CLUSTER",
-                    "MEET",
-                    "127.0.0.1",
-                    &node.port.to_string(),
-                    &bus,
-                ]);
-            }
+    async fn start(more: impl Fn(u16) -> String) -> Self {
+        Self::of(3, 0, more).await
+    }
+
+    /// The primaries share the slots evenly. The replicas follow them, and copy the last primary.
+    pub async fn of(primaries: usize, replicas: usize, more: impl Fn(u16) -> String) -> Self {
+        let start = |_| Server::start_with(|port| format!("--cluster-enabled yes {}", more(port)));
+        let nodes: Vec<_> = (0..primaries + replicas).map(start).collect();
+        let slots: Vec<_> = (0..16_384).map(|slot| slot.to_string()).collect();
+        for (node, slots) in nodes.iter().zip(slots.chunks(slots.len().div_ceil(primaries))) {
+            let slots = slots.iter().map(String::as_str);
+            node.query::<()>(&Vec::from_iter(["CLUSTER", "ADDSLOTS"].into_iter().chain(slots)));
+        }
+        for (nth, node) in nodes.iter().enumerate() {
+            node.query::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(nth + 1).to_string()]);
+            let (_, tls): (String, String) = node.query(&["CONFIG", "GET", "tls-port"]);
+            let port = if tls == "0" { node.port.to_string() } else { tls };
+            nodes[..nth].iter().for_each(|it| it.query(&["CLUSTER", "MEET", "127.0.0.1", &port]));
         }
         let is_up = |node: &Server| node.query::<String>(&["CLUSTER", "INFO"]).contains("state:ok");
         eventually("the cluster formed", async || nodes.iter().all(is_up)).await;
+        let last: String = nodes[primaries - 1].query(&["CLUSTER", "MYID"]);
+        for replica in &nodes[primaries..] {
+            replica.query::<()>(&["CLUSTER", "REPLICATE", &last]);
+            replica.wait_until_in_step().await;
+        }
         Self(nodes)
     }
 
-    fn url(&self) -> String {
-        format!("redis+cluster://127.0.0.1:{}, 127.0.0.1:{}", self.0[0].port, self.0[1].port)
+    pub fn url(&self) -> String {
+        let seeds = self.0.iter().take(2).map(|node| format!("127.0.0.1:{}", node.port));
+        format!("redis+cluster://{}", Vec::from_iter(seeds).join(", "))
     }
 
     fn host(&self, prefix: &str) -> Redis {
@@ -49,14 +54,14 @@ impl Cluster {
         self.0.iter().map(Server::calls).sum()
     }
 
-    fn slot(&self, key: &str) -> u16 {
+    pub fn slot(&self, key: &str) -> u16 {
         self.0[0].query(&["CLUSTER", "KEYSLOT", key])
     }
 }
 
 #[tokio::test]
 async fn keys_spread_over_the_nodes_and_are_shared() {
-    let cluster = Cluster::start(String::new).await;
+    let cluster = Cluster::start(|_| String::new()).await;
     let hosts = [cluster.host("a"), cluster.host("a")];
     hosts[0].connect().await.unwrap();
     for (name, algorithm) in ["gcra", "window", "log"].into_iter().zip(each_algorithm("3/hour")) {
@@ -83,11 +88,13 @@ async fn keys_spread_over_the_nodes_and_are_shared() {
 
 #[tokio::test]
 async fn layers_take_one_round_trip_in_one_slot_and_are_undone_across_slots() {
-    let cluster = Cluster::start(String::new).await;
+    let cluster = Cluster::start(|_| String::new()).await;
     for (prefix, global_key, calls) in [("a", "alice", 2), ("{b}", "all", 2), ("c", "all", 5)] {
         let redis = cluster.host(prefix);
         let global = SharedLimiter::new(&redis, "global", quota("10/s")).unwrap();
         let user = SharedLimiter::new(&redis, "user", quota("1/s")).unwrap();
+        // Every node gets the script first.
+        join_all((0..30).map(|key| global.peek(key))).await;
         let before = cluster.calls();
         for nth in 0..10 {
             let answer = check_all([], [global.ask(global_key, 1), user.ask("alice", 1)]).await;
@@ -100,7 +107,7 @@ async fn layers_take_one_round_trip_in_one_slot_and_are_undone_across_slots() {
 
 #[tokio::test]
 async fn one_lost_node_degrades_only_its_own_keys() {
-    let mut cluster = Cluster::start(|| "--cluster-require-full-coverage no".into()).await;
+    let mut cluster = Cluster::start(|_| "--cluster-require-full-coverage no".into()).await;
     let redis = Redis::new(&cluster.url()).unwrap();
     let limiter = SharedLimiter::new(&redis, "test", quota("1000000/s")).unwrap();
     let key_in = |slots: std::ops::Range<u16>| {
@@ -128,22 +135,61 @@ async fn one_lost_node_degrades_only_its_own_keys() {
     settles_on([false, false]).await;
 }
 
+/// The nodes announce their address, and the certificate has only their name.
 #[tokio::test]
-async fn a_cluster_takes_a_password_and_tls() {
-    let certificate = Certificate::new("cluster");
-    let cluster =
-        Cluster::start(|| format!("--tls-cluster yes {}", certificate.arguments(free_port())))
-            .await;
+async fn a_cluster_takes_a_password_and_tls_for_the_host_in_the_url() {
+    let certificate = Certificate::for_name("cluster", "DNS:localhost");
+    let tls = |_| format!("--tls-cluster yes {}", certificate.arguments(free_port()));
+    let cluster = Cluster::start(tls).await;
     let (_, port): (String, String) = cluster.0[0].query(&["CONFIG", "GET", "tls-port"]);
     cluster.0.iter().for_each(|node| node.query(&["CONFIG", "SET", "requirepass", "s3cret"]));
-    let host = |password: &str| {
-        let builder = patient(&format!("rediss+cluster://:{password}@127.0.0.1:{port}"));
+    let host = |login: &str| {
+        let builder = patient(&format!("rediss+cluster://:{login}:{port}"));
         certificate.show(certificate.trust(builder)).build().unwrap()
     };
-    let limiter = SharedLimiter::new(&host("s3cret"), "test", quota("1/s")).unwrap();
+    let limiter = SharedLimiter::new(&host("s3cret@localhost"), "test", quota("1/s")).unwrap();
     for key in 0..20 {
         assert!(!limiter.check(key).await.unwrap().is_degraded());
     }
-    let error = host("hunter2").connect().await.unwrap_err().to_string();
+    let error = host("hunter2@localhost").connect().await.unwrap_err().to_string();
     assert!(error.to_lowercase().contains("password") && !error.contains("hunter2"), "{error}");
+    let error = host("s3cret@127.0.0.1").connect().await.unwrap_err().to_string();
+    assert!(error.contains("certificate"), "{error}");
+}
+
+/// A cluster of one node refuses scripts over several slots, as such an endpoint does.
+#[tokio::test]
+async fn one_endpoint_in_front_of_shards_gets_batches_by_slot() {
+    let cluster = Cluster::of(1, 0, |_| String::new()).await;
+    let redis = patient(&cluster.0[0].url()).build().unwrap();
+    let users = SharedLimiter::new(&redis, "user", quota("3/hour")).unwrap();
+    let answers = join_all((0..160).map(|nth| users.check(nth % 8))).await;
+    assert_eq!(answers.iter().flatten().count(), 24);
+
+    let redis_too = patient(&cluster.0[0].url()).build().unwrap();
+    let users = SharedLimiter::new(&redis_too, "user", quota("3/hour")).unwrap();
+    check_all([], [users.ask("new", 1), users.ask(0, 1)]).await.unwrap_err();
+    assert_eq!(users.peek("new").await.remaining(), 3);
+    assert_eq!((redis.degraded_count(), redis_too.degraded_count()), (0, 0));
+}
+
+#[tokio::test]
+async fn a_refund_that_loses_its_reply_on_a_cluster_counts_once() {
+    let proxy = std::sync::OnceLock::new();
+    let announce = |port| {
+        let proxy: &Proxy = proxy.get_or_init(|| Proxy::to(port));
+        proxy.lead_to(port);
+        format!("--cluster-announce-ip 127.0.0.1 --cluster-announce-port {}", proxy.port)
+    };
+    let _cluster = Cluster::of(1, 0, announce).await;
+    let proxy = proxy.get().unwrap();
+    let redis = patient(&format!("redis+cluster://127.0.0.1:{}", proxy.port));
+    let redis = redis.clock(ManualClock::new()).build().unwrap();
+    let limiter = SharedLimiter::new(&redis, "test", quota("100/day")).unwrap();
+    limiter.check_n((), 90).await.unwrap();
+    proxy.lose_next_reply();
+    let _ = limiter.refund((), 30).await;
+    assert!(!proxy.will_lose_reply());
+    eventually("Redis answered", async || redis.health().await.is_up()).await;
+    assert_eq!(limiter.peek(()).await.remaining(), 40);
 }

@@ -76,6 +76,8 @@ fn a_malformed_url_is_named_without_its_password() {
         ("redis://:hunter2@127.0.0.1:1,127.0.0.1:2", "only a cluster"),
         ("redis+cluster://:hunter2@127.0.0.1:1,", "cannot read"),
         ("redis://", "cannot read"),
+        ("redis+sentinel://:hunter2@127.0.0.1", "primary's name"),
+        ("redis+sentinel://127.0.0.1/main?password=hunter2", "`sentinel_password`"),
     ] {
         let error = Redis::new(url).unwrap_err().to_string();
         assert!(error.contains(cause) && !error.contains("hunter2"), "{url}: {error}");
@@ -84,6 +86,7 @@ fn a_malformed_url_is_named_without_its_password() {
     for (builder, cause) in [
         (builder().prefix(""), "prefix"),
         (builder().prefix(&"x".repeat(65)), "prefix"),
+        (Redis::builder("redis+cluster://127.0.0.1").prefix("a{}"), "a tag such as"),
         (builder().deadline(ms(0)), "deadline"),
         (builder().root_certificates("x"), "rediss://"),
     ] {
@@ -91,16 +94,22 @@ fn a_malformed_url_is_named_without_its_password() {
     }
 }
 
-/// A self-signed certificate for 127.0.0.1, and its key.
+/// A self-signed certificate, and its key.
 pub struct Certificate(PathBuf);
 
 impl Certificate {
     pub fn new(name: &str) -> Self {
+        Self::for_name(name, "IP:127.0.0.1")
+    }
+
+    pub fn for_name(name: &str, subject: &str) -> Self {
         let directory = env::temp_dir().join(format!("tickgate-{}-{name}", std::process::id()));
         fs::create_dir_all(&directory).unwrap();
-        let arguments = "req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
-                         -keyout key -out certificate -subj /CN=test -addext subjectAltName=IP:127.0.0.1 \
-                         -addext basicConstraints=critical,CA:FALSE";
+        let arguments = format!(
+            "req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
+                         -keyout key -out certificate -subj /CN=test -addext subjectAltName={subject} \
+                         -addext basicConstraints=critical,CA:FALSE"
+        );
         let openssl =
             Command::new("openssl").args(arguments.split(' ')).current_dir(&directory).output();
         assert!(openssl.expect("this test needs `openssl`").status.success());
@@ -148,16 +157,47 @@ async fn tls_checks_the_server_and_shows_the_client() {
     }
 }
 
+/// The rules after the password in the manual's `ACL SETUSER` line.
+fn documented_acl() -> Vec<&'static str> {
+    let manual = include_str!("../../docs/redis.md");
+    let line = manual.lines().find_map(|line| line.strip_prefix("ACL SETUSER limits on >secret "));
+    line.unwrap().split(' ').collect()
+}
+
 #[tokio::test]
-async fn the_documented_commands_are_enough() {
-    let commands = "+eval +evalsha +time +get +set +del +pexpire +@sortedset";
-    let server = Server::start_with(|_| format!("--user app on >pw ~tickgate:* {commands}"));
-    let redis = patient(&format!("redis://app:pw@127.0.0.1:{}", server.port)).build().unwrap();
-    for algorithm in crate::each_algorithm("2/366days") {
-        let limiter = SharedLimiter::new(&redis, "test", algorithm).unwrap();
-        assert_eq!(crate::admitted(&limiter, (), 3).await, 2);
-        limiter.refund((), 1).await.unwrap();
-        limiter.reset(()).await.unwrap();
+async fn the_documented_acl_and_that_of_the_first_release_are_enough() {
+    let first = "~tickgate:* +eval +evalsha +time +get +set +del +pexpire +@sortedset";
+    for (rules, database) in [(documented_acl(), 3), (first.split(' ').collect(), 0)] {
+        let server = Server::start();
+        server.query::<()>(&[&["ACL", "SETUSER", "app", "on", ">pw"], &rules[..]].concat());
+        let url = format!("redis://app:pw@127.0.0.1:{}/{database}", server.port);
+        let redis = patient(&url).build().unwrap();
+        redis.connect().await.unwrap();
+        for algorithm in crate::every_algorithm("2/200days") {
+            let limiter = SharedLimiter::new(&redis, "test", algorithm).unwrap();
+            assert_eq!(crate::admitted(&limiter, (), 3).await, 2);
+            limiter.refund((), 1).await.unwrap();
+            limiter.reset(()).await.unwrap();
+        }
+        let pool = SharedLimiter::new(&redis, "pool", tickgate::Concurrency::new(1)).unwrap();
+        let _permit = pool.try_permit((), 1).await.unwrap();
+        pool.try_permit((), 1).await.unwrap_err();
+        assert_eq!(redis.last_error(), None);
     }
-    assert_eq!(redis.last_error(), None);
+}
+
+#[tokio::test]
+async fn connect_names_what_would_fail_every_check() {
+    let server = Server::start_with(|_| "--user nokeys on >pw +@all".into());
+    let url = format!("redis://nokeys:pw@127.0.0.1:{}", server.port);
+    let error = failure(patient(&url)).await;
+    assert!(error.contains("key"), "{error}");
+
+    let replica = Server::start_with(|_| format!("--replicaof 127.0.0.1 {}", server.port));
+    let error = failure(patient(&replica.url())).await;
+    assert!(error.contains("read-only replica"), "{error}");
+
+    server.query::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    let error = failure(patient(&server.url())).await;
+    assert!(error.contains("maxmemory"), "{error}");
 }

@@ -1,12 +1,12 @@
 //! Exact mode on one server.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use futures_util::future::join_all;
 use tickgate::redis::SharedLimiter;
 use tickgate::{Quota, Reason, SlidingLog};
 
-use crate::{Rig, Server, admitted, each_algorithm, eventually, ms, patient, quota};
+use crate::{Rig, Server, admitted, each_algorithm, eventually, ms, patient, quota, secs};
 
 #[tokio::test]
 async fn hosts_that_ask_at_one_instant_share_exactly_the_burst() {
@@ -63,7 +63,7 @@ async fn a_key_that_refills_in_under_a_millisecond_is_written_and_expires() {
 }
 
 #[tokio::test]
-async fn a_refused_key_does_not_reach_redis_until_its_retry_time() {
+async fn a_refused_key_reaches_redis_once_a_second() {
     for algorithm in each_algorithm("5/min") {
         let rig = Rig::new();
         let limiter = rig.limiter(algorithm);
@@ -71,8 +71,8 @@ async fn a_refused_key_does_not_reach_redis_until_its_retry_time() {
         let wait = limiter.check("eve").await.unwrap_err().retry_after().unwrap();
         let (calls, changes) = (rig.server.calls(), rig.server.changes());
         assert_eq!(admitted(&limiter, "eve", 1_000).await, 0);
-        rig.clock.advance(wait - ms(1));
-        assert_eq!(limiter.check("eve").await.unwrap_err().retry_after(), Some(ms(1)));
+        rig.clock.advance(ms(999));
+        assert_eq!(limiter.check("eve").await.unwrap_err().retry_after(), Some(wait - ms(999)));
         let longer = limiter.check_n("eve", 3).await.unwrap_err().retry_after().unwrap();
         assert_eq!(rig.server.calls(), calls);
 
@@ -80,6 +80,18 @@ async fn a_refused_key_does_not_reach_redis_until_its_retry_time() {
         assert_eq!(rig.server.changes(), changes, "a refusal writes nothing");
         rig.clock.advance(longer);
         limiter.check_n("eve", 3).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_remembered_refusal_answers_as_redis_would() {
+    let rig = Rig::new();
+    let limiter = rig.limiter(SlidingLog::new(quota("10/min")));
+    limiter.check_n((), 5).await.unwrap();
+    rig.clock.advance(secs(59));
+    limiter.check_n((), 5).await.unwrap();
+    for (cost, wait) in [(1, 1), (2, 1), (6, 60), (5, 1)] {
+        assert_eq!(limiter.check_n((), cost).await.unwrap_err().retry_after(), Some(secs(wait)));
     }
 }
 
@@ -100,15 +112,36 @@ async fn a_refused_cost_does_not_hold_back_a_smaller_one() {
 }
 
 #[tokio::test]
-async fn what_needs_no_budget_is_answered_without_redis() {
+async fn a_cost_that_can_never_fit_is_told_what_remains() {
     let rig = Rig::new();
-    for (quota, cost) in [(quota("10/s"), 11), (quota("10/s"), u64::MAX), (quota("0/s"), 1)] {
-        let denied = rig.limiter(quota).check_n((), cost).await.unwrap_err();
-        assert_eq!((denied.reason(), denied.retry_after()), (Reason::CostTooLarge, None));
+    for (text, cost, left) in [("1000/min", 2_000, 1_000), ("10/s", u64::MAX, 10), ("0/s", 1, 0)] {
+        let denied = rig.limiter(quota(text)).check_n((), cost).await.unwrap_err();
+        let answer = (denied.reason(), denied.retry_after(), denied.remaining());
+        assert_eq!(answer, (Reason::CostTooLarge, None, left));
     }
     rig.limiter(quota("0/s")).check_n((), 0).await.unwrap();
     rig.leased(Quota::unlimited()).check_n((), u64::MAX).await.unwrap();
-    assert_eq!(rig.server.calls(), 0);
+    assert!(rig.server.keys().is_empty());
+}
+
+#[tokio::test]
+async fn a_key_of_another_writer_fails_alone_and_is_left_as_it_is() {
+    let rig = Rig::new();
+    let redis = rig.host();
+    for (name, algorithm) in ["gcra", "window", "log"].into_iter().zip(each_algorithm("50/hour")) {
+        let limiter = SharedLimiter::new(&redis, name, algorithm).unwrap();
+        rig.server.query::<()>(&["HSET", &limiter.redis_key(0), "a", "b"]);
+        rig.server.query::<()>(&["SET", &limiter.redis_key(1), &"x".repeat(41)]);
+        rig.server.query::<()>(&["SET", &limiter.redis_key(2), "7"]);
+        for _ in 0..20 {
+            let answers = join_all((0..5).map(|key| limiter.check(key))).await;
+            let degraded = answers.iter().map(|answer| answer.unwrap().is_degraded());
+            assert_eq!(Vec::from_iter(degraded), [true, true, true, false, false]);
+        }
+        assert_eq!(rig.server.query::<String>(&["HGET", &limiter.redis_key(0), "a"]), "b");
+    }
+    assert!(redis.last_error().unwrap().to_string().contains("cannot use a key"));
+    assert!(redis.health().await.is_up());
 }
 
 #[tokio::test]
@@ -124,7 +157,6 @@ async fn refund_and_reset_are_seen_here_at_once_and_elsewhere_after_the_recheck(
         rig.clock.advance(ms(200));
         assert_eq!(there.check(()).await.unwrap().remaining(), 0);
 
-        // Having given back itself, it no longer believes a refusal for more than a second.
         here.check(()).await.unwrap_err();
         there.reset(()).await.unwrap();
         assert!(rig.server.keys().is_empty());
@@ -136,15 +168,23 @@ async fn refund_and_reset_are_seen_here_at_once_and_elsewhere_after_the_recheck(
 }
 
 #[tokio::test]
-async fn a_clock_that_steps_back_grants_nothing() {
-    for algorithm in each_algorithm("5/min") {
+async fn a_clock_that_steps_back_grants_nothing_and_locks_nobody_out() {
+    for algorithm in crate::every_algorithm("10/s") {
         let rig = Rig::new();
-        rig.clock.set(Duration::from_secs(6_000));
-        rig.limiter(algorithm).check_n((), 3).await.unwrap();
-        rig.clock.set(Duration::from_secs(600));
-        assert_eq!(admitted(&rig.limiter(algorithm), (), 9).await, 2);
-        rig.clock.set(Duration::from_secs(6_000));
-        assert_eq!(admitted(&rig.limiter(algorithm), (), 9).await, 0);
+        rig.clock.set(secs(6_000));
+        let before = rig.limiter(algorithm);
+        before.check_n("spent", 7).await.unwrap();
+        before.check("light").await.unwrap();
+        before.block_for("blocked", secs(5)).await.unwrap();
+        rig.clock.set(secs(2_400));
+        let limiter = rig.limiter(algorithm);
+        assert_eq!(admitted(&limiter, "spent", 9).await, 3, "{algorithm:?}");
+        assert_eq!(limiter.check("blocked").await.unwrap_err().retry_after(), Some(secs(5)));
+        for _ in 0..60 {
+            limiter.check("light").await.unwrap();
+            rig.clock.advance(secs(1));
+        }
+        limiter.check("blocked").await.unwrap();
     }
 }
 

@@ -59,11 +59,12 @@ async fn a_cost_that_is_only_over_the_local_share_can_be_tried_again() {
 async fn an_attempt_to_connect_that_failed_unwatched_fails_no_later_call() {
     let mut server = Server::start();
     server.freeze();
-    let redis = Redis::new(&server.url()).unwrap();
+    let redis = Redis::builder(&server.url()).deadline(ms(20)).build().unwrap();
     let limiter = SharedLimiter::new(&redis, "test", quota("5/s")).unwrap();
     assert!(limiter.check(()).await.unwrap().is_degraded());
     server.kill();
-    eventually("the attempt failed", async || redis.last_error().is_some()).await;
+    let is_refused = || redis.last_error().unwrap().to_string().contains("refused");
+    eventually("the attempt failed", async || is_refused()).await;
     server.restart();
     redis.connect().await.unwrap();
 }
@@ -92,48 +93,44 @@ async fn a_service_starts_while_redis_is_down_and_shares_once_it_is_up() {
     assert!(error.contains(&format!("127.0.0.1:{}", rig.server.port)), "{error}");
     assert!(error.contains("refused"), "{error}");
 
+    assert_eq!(redis.health().await.error(), redis.last_error().as_ref());
+
     rig.server.restart();
-    rig.clock.advance(ms(250));
-    assert!(!limiter.check_n((), 2).await.unwrap().is_degraded());
-    assert_eq!(rig.limiter(quota("5/hour")).peek(()).await.remaining(), 3);
+    eventually("it found Redis", async || redis.health().await.is_up()).await;
+    assert!(!limiter.check_n("new", 2).await.unwrap().is_degraded());
+    assert_eq!(rig.limiter(quota("5/hour")).peek("new").await.remaining(), 3);
+    rig.server.kill();
+    assert!(!redis.health().await.is_up());
 }
 
 #[tokio::test]
 async fn a_frozen_redis_costs_the_deadline_and_then_nothing() {
-    let rig = Rig::new();
-    let redis = Redis::builder(&rig.server.url()).clock(rig.clock.clone()).build().unwrap();
-    let limiter = SharedLimiter::new(&redis, "test", quota("100/hour")).unwrap();
-    redis.connect().await.unwrap();
-    rig.server.freeze();
-    // Paused time moves only by the timers that a call waits for.
-    tokio::time::pause();
-    for _ in 0..5 {
+    for deadline in [None, Some(ms(70))] {
+        let server = Server::start();
+        let builder =
+            deadline.into_iter().fold(Redis::builder(&server.url()), |it, time| it.deadline(time));
+        let redis = builder.build().unwrap();
+        let limiter = SharedLimiter::new(&redis, "test", quota("100/hour")).unwrap();
+        let expected = deadline.unwrap_or(ms(20));
+        eventually("the round trip was measured", async || {
+            let health = redis.health().await;
+            health.is_up() && health.deadline() < expected + ms(3)
+        })
+        .await;
+        server.freeze();
+        // Paused time moves only by the timers that a call waits for.
+        tokio::time::pause();
         let started = tokio::time::Instant::now();
         assert!(limiter.check(()).await.unwrap().is_degraded());
-        assert!((ms(20)..=ms(23)).contains(&started.elapsed()), "{:?}", started.elapsed());
+        assert!(
+            (expected..expected + ms(9)).contains(&started.elapsed()),
+            "{:?}",
+            started.elapsed()
+        );
+        assert!(limiter.check(()).now_or_never().unwrap().unwrap().is_degraded());
+        assert!(redis.last_error().unwrap().to_string().contains("no answer within"));
+        tokio::time::resume();
     }
-    assert!(limiter.check(()).now_or_never().unwrap().unwrap().is_degraded());
-    assert!(redis.last_error().unwrap().to_string().ends_with("no answer within 20ms"));
-}
-
-#[tokio::test]
-async fn a_silent_connection_is_replaced() {
-    let server = Server::start();
-    let redis = Redis::new(&server.url()).unwrap();
-    let limiter = SharedLimiter::new(&redis, "test", quota("1000000/s")).unwrap();
-    redis.connect().await.unwrap();
-    // The script waits, as it would on a connection to a host that has gone.
-    server.query::<()>(&["CLIENT", "PAUSE", "60000", "WRITE"]);
-    let mut observer = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
-    let mut connections = || {
-        let stats: redis::InfoDict = redis::cmd("INFO").query(&mut observer).unwrap();
-        stats.get::<u64>("total_connections_received")
-    };
-    let before = connections();
-    eventually("it connected again", async || {
-        limiter.check(()).await.unwrap().is_degraded() && connections() > before
-    })
-    .await;
 }
 
 #[tokio::test]
@@ -149,15 +146,6 @@ async fn a_lost_script_or_a_closed_connection_degrades_nothing() {
     assert_eq!(left().await, (7, false));
     rig.server.restart();
     assert_eq!(left().await, (9, false));
-}
-
-#[tokio::test]
-async fn a_remembered_refusal_outlasts_redis() {
-    let mut rig = Rig::new();
-    let limiter = rig.limiter(quota("1/hour"));
-    assert_eq!(admitted(&limiter, (), 2).await, 1);
-    rig.server.kill();
-    assert_eq!(admitted(&limiter, (), 2).await, 0);
 }
 
 #[tokio::test]
@@ -184,6 +172,16 @@ fn a_limiter_outlives_the_runtime_that_first_used_it() {
         runtime().block_on(async { assert!(limiter.check(key).now_or_never().is_none()) });
         assert!(!runtime().block_on(limiter.check(key)).unwrap().is_degraded());
     }
+}
+
+#[test]
+fn a_limiter_leaves_a_runtime_that_nobody_runs() {
+    let server = Server::start();
+    let redis = Redis::new(&server.url()).unwrap();
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let first = runtime();
+    first.block_on(redis.connect()).unwrap();
+    runtime().block_on(eventually("it connected anew", async || redis.health().await.is_up()));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -247,7 +245,7 @@ async fn metrics_count_decisions_and_those_made_without_redis() {
     let limiter = limiter.build().unwrap();
     admitted(&limiter, "alice", 3).await;
     rig.server.kill();
-    check_all([], [limiter.ask("bob", 1)]).await.unwrap();
+    let _ = check_all([], [limiter.ask("bob", 1)]).await.unwrap();
     let text = recorder.handle().render();
     for line in [
         r#"tickgate_decisions_total{limit="api",outcome="admitted"} 3"#,

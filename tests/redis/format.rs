@@ -67,8 +67,8 @@ async fn values_are_as_documented() {
     assert_eq!(rig.server.query::<Vec<u8>>(&["GET", &bucket.redis_key(())]), lanes);
 
     let log = rig.limiter(SlidingLog::new(quota("5/s")));
-    log.check_n((), 2).await.unwrap();
+    log.check_n("log", 2).await.unwrap();
     let entries: Vec<(Vec<u8>, f64)> =
-        rig.server.query(&["ZRANGE", &log.redis_key(()), "0", "-1", "WITHSCORES"]);
+        rig.server.query(&["ZRANGE", &log.redis_key("log"), "0", "-1", "WITHSCORES"]);
     assert_eq!(entries, [(doubles(&[now, 2.0, 2.0, now, 1e6]), now)]);
 }

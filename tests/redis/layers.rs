@@ -30,7 +30,7 @@ async fn the_refusal_with_the_longest_wait_is_given() {
     let limits =
         ["1/s", "1/hour", "1/min"].map(|it| SharedLimiter::new(&redis, it, quota(it)).unwrap());
     let ask = || check_all([], limits.iter().map(|limit| limit.ask((), 1)));
-    ask().await.unwrap();
+    let _ = ask().await.unwrap();
     assert_eq!(ask().await.unwrap_err().name(), Some("1/hour"));
 }
 
@@ -41,8 +41,8 @@ async fn neither_a_local_nor_a_shared_refusal_charges_the_other() {
     let local: Vec<_> =
         (0..20).map(|nth| Limiter::new(tickgate::Quota::per_hour(22 - nth))).collect();
     let ask = |key| check_all(local.iter().map(|limit| limit.ask(1)), [shared.ask(key, 1)]);
-    ask("alice").await.unwrap();
-    ask("alice").await.unwrap();
+    let _ = ask("alice").await.unwrap();
+    let _ = ask("alice").await.unwrap();
     assert_eq!(ask("alice").await.unwrap_err().name(), Some("test"));
     assert_eq!(ask("bob").await.unwrap().tightest().limit(), 3);
 
@@ -97,7 +97,7 @@ async fn a_key_that_is_asked_for_twice_pays_twice() {
     let rig = Rig::new();
     let shared = rig.limiter(SlidingLog::new(quota("3/hour")));
     let ask = || check_all([], [shared.ask((), 1), shared.ask((), 1)]);
-    ask().await.unwrap();
+    let _ = ask().await.unwrap();
     ask().await.unwrap_err();
     assert_eq!(admitted(&shared, (), 3).await, 1);
 }
@@ -125,7 +125,7 @@ async fn a_lease_is_repaid_when_another_limit_refuses() {
     let exact = SharedLimiter::new(&rig.host(), "exact", quota("1/hour")).unwrap();
     for user in 0..50 {
         let ask = || check_all([], [leased.ask((), 1), exact.ask(user, 1)]);
-        ask().await.unwrap();
+        let _ = ask().await.unwrap();
         ask().await.unwrap_err();
     }
     assert_eq!(admitted(&leased, (), 1_100).await, 950);

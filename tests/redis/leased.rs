@@ -17,6 +17,16 @@ async fn a_small_limit_strands_nothing() {
 }
 
 #[tokio::test]
+async fn many_servers_strand_too_little_to_refuse_anyone() {
+    for (text, each) in [("1000/day", 20), ("4000/day", 80)] {
+        let rig = Rig::new();
+        for _ in 0..40 {
+            assert_eq!(admitted(&rig.leased(quota(text)), (), each).await, each);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_quiet_key_takes_only_what_it_spends() {
     let rig = Rig::new();
     let limiter = rig.leased(each_algorithm("100000/hour")[1]);
@@ -41,7 +51,7 @@ async fn hosts_spend_exactly_what_redis_has() {
 #[tokio::test]
 async fn a_crowd_waits_for_one_fetch() {
     let rig = Rig::new();
-    let limiter = rig.leased(quota("400/hour"));
+    let limiter = rig.leased(quota("400/s"));
     let crowd = (0..500).map(|_| tokio::task::unconstrained(limiter.check(())));
     assert_eq!(join_all(crowd).await.iter().flatten().count(), 400);
     assert!(rig.server.calls() <= 2, "{} calls", rig.server.calls());
@@ -61,16 +71,16 @@ async fn it_tops_up_before_it_runs_dry() {
 
 #[tokio::test]
 async fn an_expired_lease_goes_back_to_redis() {
-    for algorithm in each_algorithm("10000/day") {
+    for algorithm in each_algorithm("40000/day") {
         let rig = Rig::new();
         let limiter = rig.leased(algorithm);
         assert_eq!(admitted(&limiter, (), 500).await, 500);
-        assert!(limiter.peek(()).await.remaining() < 9_500);
+        assert!(limiter.peek(()).await.remaining() < 39_500);
         // Past the end of a fetch that may be under way, whose batch would otherwise be left.
         tokio::task::yield_now().await;
         limiter.peek(()).await;
         rig.clock.advance(ms(1_000));
-        eventually("the rest went back", async || limiter.peek(()).await.remaining() == 9_500)
+        eventually("the rest went back", async || limiter.peek(()).await.remaining() == 39_500)
             .await;
     }
 }
@@ -104,12 +114,12 @@ async fn checks_that_give_up_leave_no_more_than_two_batches() {
 
 #[tokio::test]
 async fn a_refusal_tells_a_true_retry_time_for_any_cost() {
-    for algorithm in each_algorithm("1000/min") {
+    for algorithm in each_algorithm("3000/min") {
         let rig = Rig::new();
         let limiter = rig.leased(algorithm);
         let (mut random, mut refusals) = (fastrand::Rng::with_seed(5), 0);
         for _ in 0..300 {
-            let cost = [1, random.u64(1..200)][random.usize(..2)];
+            let cost = [1, random.u64(1..600)][random.usize(..2)];
             if let Err(denied) = limiter.check_n((), cost).await {
                 refusals += 1;
                 rig.clock.advance(denied.retry_after().unwrap());

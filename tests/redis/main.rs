@@ -1,23 +1,32 @@
 //! Shared limits, on real Redis servers that each test starts for itself.
 
 mod agreement;
+mod blocks;
 mod cluster;
 mod connecting;
+mod distance;
 mod exact;
+mod failover;
 mod failures;
 mod format;
 mod layers;
 mod leased;
+mod outages;
+mod permits;
 mod processes;
+mod proxy;
 mod quotas;
+mod released;
 mod server;
+mod verbs;
+mod waiting;
 
 use std::time::{Duration, Instant};
 
 use redis::FromRedisValue;
 use server::Server;
 use tickgate::redis::{Redis, RedisBuilder, SharedKey, SharedLimiter};
-use tickgate::{Algorithm, FixedWindow, ManualClock, Quota, SlidingLog};
+use tickgate::{Algorithm, FixedWindow, ManualClock, Quota, SlidingLog, SlidingWindow};
 
 /// So long that a busy machine degrades no decision.
 const PATIENT: Duration = Duration::from_secs(30);
@@ -33,6 +42,15 @@ fn quota(text: &str) -> Quota {
 fn each_algorithm(text: &str) -> [Algorithm; 3] {
     let quota = quota(text);
     [quota.into(), FixedWindow::new(quota).into(), SlidingLog::new(quota).into()]
+}
+
+/// With the sliding window, whose times differ from the others'.
+fn every_algorithm(text: &str) -> impl Iterator<Item = Algorithm> {
+    each_algorithm(text).into_iter().chain([SlidingWindow::new(quota(text)).into()])
+}
+
+fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
 }
 
 fn patient(url: &str) -> RedisBuilder {
@@ -77,8 +95,15 @@ impl Server {
         calls.split(',').next().unwrap().parse().unwrap()
     }
 
+    /// The keys of limits, without those that keep replies.
     fn keys(&self) -> Vec<String> {
-        self.query(&["KEYS", "*"])
+        self.query(&["KEYS", "*:[blp]:{*"])
+    }
+
+    /// Waits until this replica has copied its primary.
+    async fn wait_until_in_step(&self) {
+        let info = || self.query::<String>(&["INFO", "replication"]);
+        eventually("it was in step", async || info().contains("master_link_status:up")).await;
     }
 }
 
@@ -89,6 +114,15 @@ async fn admitted(limiter: &SharedLimiter, key: impl SharedKey, asked: u64) -> u
         passed += u64::from(limiter.check(&key).await.is_ok());
     }
     passed
+}
+
+/// For what holds under the default deadline, unless a busy machine starves Redis for longer than that.
+async fn undisturbed(mut attempt: impl AsyncFnMut() -> Result<(), String>) {
+    let mut failures = Vec::new();
+    while let Err(failure) = attempt().await {
+        failures.push(failure);
+        assert!(failures.len() < 6, "{failures:?}");
+    }
 }
 
 /// Waits for something that happens in real time.

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use tickgate::redis::{Redis, SharedLimiter, WhenDown};
-use tickgate::{
-    Algorithm, Concurrency, FixedWindow, Quota, SlidingLog, SlidingWindow, TokenBucket,
-};
+use tickgate::{Algorithm, Concurrency, FixedWindow, Quota, SlidingWindow, TokenBucket, WarmUp};
 
-use crate::{Rig, admitted, each_algorithm, ms, quota};
+use crate::{Rig, admitted, each_algorithm, every_algorithm, ms, quota, secs};
 
 #[tokio::test]
 async fn a_new_quota_is_no_amnesty() {
@@ -42,7 +40,7 @@ async fn spending_follows_a_key_to_another_tier_or_algorithm() {
     free.check_n("acme", 4).await.unwrap();
     assert_eq!(pro.check("acme").await.unwrap().remaining(), 95);
     assert_eq!(free.peek("acme").await.remaining(), 5);
-    assert!(free.with_quota(SlidingLog::new(quota("1/s"))).is_err());
+    assert!(free.with_quota(Concurrency::new(1)).is_err());
 }
 
 /// The small quota refills a hundred times while the large one is spent, and must not restore it.
@@ -90,6 +88,110 @@ async fn a_key_remembers_four_quotas() {
     assert_eq!(rig.server.query::<u64>(&["STRLEN", &limiter.redis_key(())]), 4 * 41);
 }
 
+#[tokio::test]
+async fn overrides_and_tiers_carry_spending_and_an_override_holds_in_every_tier() {
+    for algorithm in every_algorithm("10/hour") {
+        let rig = Rig::new();
+        let users = rig.limiter(algorithm);
+        users.set_tier("pro", quota("100/hour")).unwrap();
+        let pro = users.tier("pro").unwrap();
+        users.check_n("acme", 4).await.unwrap();
+        assert_eq!(pro.check_n("acme", 46).await.unwrap().remaining(), 50);
+        users.set_override("acme", quota("60/hour")).unwrap();
+        assert_eq!(pro.check("acme").await.unwrap().remaining(), 9);
+        for all_or_nothing in [Quota::unlimited(), quota("0/s")] {
+            users.set_override("acme", all_or_nothing).unwrap();
+            assert_eq!(users.check("acme").await.is_ok(), all_or_nothing.count() > 0);
+        }
+        assert!(users.remove_override("acme") && !users.remove_override("acme"));
+        users.check("acme").await.unwrap_err();
+        assert_eq!(pro.peek("acme").await.remaining(), 49, "{algorithm:?}");
+        users.reset("acme").await.unwrap();
+        assert_eq!(pro.peek("acme").await.remaining(), 100);
+        assert!(users.tier("other").is_none());
+    }
+}
+
+#[tokio::test]
+async fn a_small_quota_in_between_is_no_amnesty() {
+    for algorithm in every_algorithm("1000/day") {
+        let rig = Rig::new();
+        let limiter = rig.limiter(algorithm);
+        limiter.check_n((), 1_000).await.unwrap();
+        for (text, left) in [("10/day", 0), ("1000/day", 0), ("5/day", 0), ("1200/day", 200)] {
+            limiter.set_quota(quota(text));
+            assert_eq!(limiter.peek(()).await.remaining(), left, "{text} {algorithm:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn debt_keeps_its_time_under_a_slower_quota_and_its_tokens_under_a_faster() {
+    for (new, wait) in [("1/s burst 10", secs(61)), ("1000/s burst 10", ms(601))] {
+        let rig = Rig::new();
+        let limiter = rig.limiter(quota("10/s"));
+        limiter.charge((), 610).await;
+        limiter.set_override((), quota(new)).unwrap();
+        assert_eq!(limiter.check(()).await.unwrap_err().retry_after(), Some(wait));
+    }
+}
+
+#[tokio::test]
+async fn spending_is_carried_between_all_algorithms() {
+    let rig = Rig::new();
+    let mut key = 0;
+    for old in every_algorithm("100/hour") {
+        for new in every_algorithm("100/hour") {
+            key += 1;
+            let limiter = rig.limiter(old);
+            let mut passed = admitted(&limiter, key, 30).await;
+            // A server that has just started knows only the new one.
+            passed += admitted(&rig.limiter(new), key, 30).await;
+            limiter.reconfigure(new).unwrap();
+            passed += admitted(&limiter, key, 20).await;
+            limiter.reconfigure(old).unwrap();
+            assert_eq!(passed + admitted(&limiter, key, 30).await, 100, "{old:?} to {new:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn quotas_that_take_turns_lose_nothing() {
+    for algorithm in [quota("100/s").into(), Algorithm::from(SlidingWindow::new(quota("100/s")))] {
+        let rig = Rig::new();
+        let limiter = rig.limiter(algorithm);
+        for nth in 0..400 {
+            limiter.set_quota(Quota::per_second(100 + nth % 2));
+            limiter.check(()).await.unwrap();
+            rig.clock.advance(ms(11));
+        }
+    }
+}
+
+#[cfg(feature = "calendar")]
+#[tokio::test]
+async fn windows_follow_the_calendar() {
+    const DAY: u64 = 86_400;
+    // 1 January 2027.
+    let new_year = std::time::UNIX_EPOCH + secs(1_798_761_600);
+    let rig = Rig { clock: tickgate::ManualClock::at(new_year), ..Rig::new() };
+    let monthly = rig.limiter(FixedWindow::new(quota("100/month")));
+    assert_eq!(monthly.check_n("acme", 100).await.unwrap().reset_after(), secs(31 * DAY));
+    monthly.charge("debtor", 250).await;
+    assert_eq!(monthly.check("debtor").await.unwrap_err().retry_after(), Some(secs(59 * DAY)));
+    rig.clock.set(secs(31 * DAY - 1));
+    assert_eq!(monthly.check("acme").await.unwrap_err().retry_after(), Some(secs(1)));
+    rig.clock.advance(secs(1));
+    assert_eq!(monthly.check_n("acme", 100).await.unwrap().reset_after(), secs(28 * DAY));
+    rig.clock.set(secs(59 * DAY));
+    assert_eq!(monthly.peek("debtor").await.remaining(), 50);
+
+    // Midnight on 14 March in New York.
+    rig.clock.set(secs(72 * DAY + 5 * 3_600));
+    let daily = rig.limiter(FixedWindow::new(quota("5/day")).in_zone("America/New_York").unwrap());
+    assert_eq!(daily.check("bob").await.unwrap().reset_after(), secs(23 * 3_600));
+}
+
 #[test]
 fn what_cannot_be_shared_is_named() {
     let redis = Redis::new("redis://127.0.0.1").unwrap();
@@ -99,8 +201,8 @@ fn what_cannot_be_shared_is_named() {
         (quota("3000000000000000/30days").into(), "at most 2^51"),
         (quota("1/day burst 10000").into(), "refills within 16 years"),
         (TokenBucket::new(quota("5/s")).starting_at(1).into(), "no starting level"),
-        (SlidingWindow::new(quota("5/s")).into(), "must be GCRA"),
-        (Concurrency::new(5).into(), "must be GCRA"),
+        (WarmUp::new(quota("5/s"), ms(500)).into(), "cannot be shared"),
+        (Concurrency::adaptive(1, 5).into(), "shared through Redis"),
     ];
     let limiter = SharedLimiter::new(&redis, "test", quota("1/s")).unwrap();
     for (algorithm, cause) in cases {

@@ -18,11 +18,12 @@ pub struct Server {
     directory: PathBuf,
 }
 
-/// Below the ports that the kernel gives to clients, so it stays free while its server restarts.
+/// Below the ports that the kernel gives to clients, so it stays free while its server restarts. A
+/// cluster's node also takes the port that is 10,000 higher.
 pub fn free_port() -> u16 {
     // No two servers of one process get the same, even if one has been killed.
     static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| RandomState::new().hash_one(0).into());
-    iter::repeat_with(|| 10_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 20_000) as u16)
+    iter::repeat_with(|| 10_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 10_000) as u16)
         .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
         .unwrap()
 }
@@ -40,7 +41,9 @@ impl Server {
             let port = free_port();
             let directory = env::temp_dir().join(format!("tickgate-{}-{port}", std::process::id()));
             fs::create_dir_all(&directory).unwrap();
-            let arguments = format!("--port {port} --bind 127.0.0.1 --logfile log {}", more(port));
+            fs::write(directory.join("config"), "").unwrap();
+            let arguments =
+                format!("config --port {port} --bind 127.0.0.1 --logfile log {}", more(port));
             let arguments: Vec<_> = arguments.split_whitespace().map(String::from).collect();
             let mut server =
                 Self { port, child: spawn(&arguments, &directory), arguments, directory };
@@ -87,7 +90,7 @@ impl Server {
         let started = Instant::now();
         loop {
             let log = fs::read_to_string(self.directory.join("log")).unwrap_or_default();
-            if log.contains("Ready to accept connections") {
+            if log.contains("Ready to accept connections") || log.contains("Sentinel ID is") {
                 return Ok(());
             } else if self.child.try_wait().unwrap().is_some() || started.elapsed().as_secs() > 30 {
                 return Err(log);
@@ -100,7 +103,11 @@ impl Server {
 fn spawn(arguments: &[String], directory: &Path) -> Child {
     let program = env::var("REDIS_SERVER").unwrap_or("redis-server".into());
     let mut command = Command::new(&program);
-    command.args(["--save", ""]).args(arguments).current_dir(directory).stdin(Stdio::null());
+    command.args(arguments);
+    if !arguments.iter().any(|argument| argument == "--sentinel") {
+        command.args(["--save", ""]);
+    }
+    command.current_dir(directory).stdin(Stdio::null());
     command.spawn().unwrap_or_else(|error| {
         panic!("these tests need `{program}`: {error}; for example `apt-get install redis-server`")
     })

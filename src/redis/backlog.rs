@@ -1,0 +1,120 @@
+//! What this server did to one key without Redis, and has yet to tell it.
+
+use std::mem;
+
+use super::script::Verb;
+use super::view::{KeyId, Spending, Subject};
+use crate::KeyedLimiter;
+use crate::time::Nanos;
+
+pub(super) struct Backlog {
+    pub(super) subject: Subject,
+    /// The local limiter that holds the key. `None` until it has been told what Redis last said.
+    pub(super) stand_in: Option<KeyedLimiter<KeyId>>,
+    /// When the spending that Redis reported is over, and the stand-in must forget it.
+    pub(super) seeded_until: Nanos,
+    /// All that the stand-in counts, which bounds what still matters of the two counts below.
+    pub(super) spending: Spending,
+    admitted: Unsent,
+    charged: Unsent,
+    pub(super) blocked_until: Nanos,
+    pub(super) locked_until: Nanos,
+}
+
+#[derive(Default)]
+struct Unsent {
+    tokens: u64,
+    /// The part that Redis may have charged already, in calls whose replies are late.
+    in_doubt: u64,
+}
+
+impl Backlog {
+    pub(super) fn new(subject: &Subject) -> Box<Self> {
+        Box::new(Self {
+            subject: subject.clone(),
+            stand_in: None,
+            seeded_until: 0,
+            spending: Spending::default(),
+            admitted: Unsent::default(),
+            charged: Unsent::default(),
+            blocked_until: 0,
+            locked_until: 0,
+        })
+    }
+
+    fn unsent_for(&mut self, verb: &Verb) -> &mut Unsent {
+        if matches!(verb, Verb::Charge(_)) { &mut self.charged } else { &mut self.admitted }
+    }
+
+    /// Notes what `verb` spent here.
+    pub(super) fn add(&mut self, verb: &Verb) {
+        let unsent = self.unsent_for(verb);
+        unsent.tokens = unsent.tokens.saturating_add(verb.spends());
+    }
+
+    /// Holds back what `verb` spends, until its call is resolved.
+    pub(super) fn doubt(&mut self, verb: &Verb) {
+        let unsent = self.unsent_for(verb);
+        unsent.in_doubt = unsent.in_doubt.saturating_add(verb.spends());
+    }
+
+    /// Ends the doubt over a call that turned out to charge `tokens`. Returns those of them that
+    /// were not also spent here.
+    pub(super) fn resolve(&mut self, verb: &Verb, tokens: u64) -> u64 {
+        let unsent = self.unsent_for(verb);
+        unsent.in_doubt = unsent.in_doubt.saturating_sub(verb.spends());
+        unsent.cancel(tokens)
+    }
+
+    /// Gives tokens back here. Returns those that Redis has been charged for.
+    pub(super) fn refund(&mut self, tokens: u64) -> u64 {
+        if let Some(stand_in) = &self.stand_in {
+            stand_in.refund(self.subject.id, tokens);
+        }
+        self.locked_until = 0;
+        self.charged.cancel(self.admitted.cancel(tokens))
+    }
+
+    /// What was spent here, and time has not given back.
+    pub(super) fn standing(&self, now: Nanos) -> u64 {
+        let unsent = self.admitted.tokens.saturating_add(self.charged.tokens);
+        unsent.min(self.spending.at(&self.subject.plan, now))
+    }
+
+    /// Whether Redis has nothing to learn from it, now or later.
+    pub(super) fn is_settled(&self, now: Nanos) -> bool {
+        self.standing(now) == 0
+            && self.admitted.in_doubt == 0
+            && self.charged.in_doubt == 0
+            && self.blocked_until <= now
+    }
+
+    /// Takes out the verbs that bring Redis up to date.
+    pub(super) fn take(&mut self, now: Nanos) -> Vec<Verb> {
+        let standing = self.standing(now);
+        let charged = self.charged.take().min(standing);
+        let admitted = self.admitted.take().min(standing - charged);
+        let blocked_for = mem::take(&mut self.blocked_until).saturating_sub(now);
+        let verbs = [
+            (admitted > 0).then_some(Verb::CatchUp(admitted)),
+            (charged > 0).then_some(Verb::Charge(charged)),
+            (blocked_for > 0).then_some(Verb::Block(blocked_for)),
+        ];
+        verbs.into_iter().flatten().collect()
+    }
+}
+
+impl Unsent {
+    /// Removes up to `tokens`, and returns the rest.
+    fn cancel(&mut self, tokens: u64) -> u64 {
+        let cancelled = tokens.min(self.tokens);
+        self.tokens -= cancelled;
+        tokens - cancelled
+    }
+
+    fn take(&mut self) -> u64 {
+        let sure = self.tokens.saturating_sub(self.in_doubt);
+        self.tokens -= sure;
+        sure
+    }
+}

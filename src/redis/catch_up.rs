@@ -1,0 +1,101 @@
+//! Tells Redis, once it is back, what this server did without it.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::connection::{FailureKind, Pending};
+use super::limit::{IS_CATCHING_UP, Limit};
+use super::script::Verb;
+use super::view::Subject;
+use crate::sync::Relaxed;
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// How many keys are sent at a time, so that checks are not held up behind them.
+const KEYS_AT_ONCE: usize = 256;
+
+/// Sees to it that the limit's backlogs will be sent.
+pub(super) fn start(limit: &Arc<Limit>) {
+    if limit.flags.fetch_or(IS_CATCHING_UP, Relaxed) & IS_CATCHING_UP == 0 {
+        limit.connection.spawn(Task(Arc::downgrade(limit)).run());
+    }
+}
+
+/// Sends a key's backlog now, so that the request that follows is decided after it.
+#[inline]
+pub(super) fn send_first(limit: &Arc<Limit>, subject: &Subject) {
+    if limit.flags.load(Relaxed) & IS_CATCHING_UP != 0 && !limit.is_down(subject) {
+        for (verb, pending) in send(limit, subject) {
+            limit.connection.spawn(confirm(Arc::clone(limit), subject.clone(), verb, pending));
+        }
+    }
+}
+
+fn send(limit: &Limit, subject: &Subject) -> Vec<(Verb, Pending)> {
+    let verbs = limit.cache.find(subject.id, |entry| {
+        // The block holds here while Redis is being told.
+        entry.blocked_until = entry.block_end();
+        entry.backlog.as_mut().map(|backlog| backlog.take(limit.now()))
+    });
+    let submit = |verb: Verb| (verb.clone(), limit.connection.submit(limit.request(subject, verb)));
+    verbs.into_iter().flatten().flatten().map(submit).collect()
+}
+
+/// Puts the verb back in the backlog if it surely did not run.
+async fn confirm(limit: Arc<Limit>, subject: Subject, verb: Verb, mut pending: Pending) {
+    match limit.connection.outcome(&mut pending).await {
+        Ok(reply) => limit.apply_reply(&subject, &verb, &reply),
+        Err(failure) if matches!(failure.kind, FailureKind::NotRun | FailureKind::Overloaded) => {
+            limit.cache.enter(subject.id, limit.now(), |entry| {
+                let blocked_until = entry.blocked_until;
+                let backlog = entry.backlog(&subject);
+                backlog.add(&verb);
+                if let Verb::Block(_) = verb {
+                    backlog.blocked_until = backlog.blocked_until.max(blocked_until);
+                }
+            });
+            start(&limit);
+        }
+        Err(_) => {}
+    }
+}
+
+/// The right to send a limit's backlogs. It is given up on drop, as by a runtime that stops.
+struct Task(Weak<Limit>);
+
+impl Task {
+    async fn run(self) {
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let Some(limit) = self.0.upgrade() else { return };
+            if limit.connection.is_all_down() {
+                continue;
+            }
+            let mut subjects = limit.cache.backlogs(limit.now());
+            if subjects.is_empty() {
+                drop(self);
+                // One that was added during that look found this task still running.
+                if !limit.cache.backlogs(limit.now()).is_empty() {
+                    start(&limit);
+                }
+                return;
+            }
+            subjects.retain(|subject| !limit.is_down(subject));
+            for subjects in subjects.chunks(KEYS_AT_ONCE) {
+                let sent = subjects.iter().flat_map(|subject| {
+                    send(&limit, subject).into_iter().map(move |sent| (subject.clone(), sent))
+                });
+                for (subject, (verb, pending)) in sent.collect::<Vec<_>>() {
+                    confirm(Arc::clone(&limit), subject, verb, pending).await;
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        if let Some(limit) = self.0.upgrade() {
+            limit.flags.fetch_and(!IS_CATCHING_UP, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What all the quotas of one shared limit have in common, and one such quota.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+use super::cache::KeyCache;
+use super::connection::Connection;
+use super::key::{KeyEncoder, SharedKey};
+use super::lease::can_lease;
+use super::plan::{Plan, Supply};
+use super::script::{Reply, Request, Verb};
+use super::view::{Spending, Subject, View};
+use super::when_down::{StandIns, WhenDown};
+use crate::limiter::Reporting;
+use crate::sync::{AtomicU8, AtomicU64, Relaxed};
+use crate::time::Nanos;
+use crate::{Algorithm, ConfigError};
+
+/// Some key has had an override, so each must be looked up.
+pub(super) const HAS_OVERRIDES: u8 = 1;
+/// A key can be asked about under more than one quota.
+pub(super) const HAS_TIERS: u8 = 2;
+/// Some quota has been a sliding log.
+const HAS_LOG: u8 = 4;
+/// A task is sending backlogs to Redis.
+pub(super) const IS_CATCHING_UP: u8 = 8;
+
+/// Its atomics are Relaxed: they publish nothing else.
+pub(super) struct Limit {
+    pub(super) connection: Arc<Connection>,
+    pub(super) stem: Arc<str>,
+    pub(super) reporting: Reporting,
+    #[cfg(feature = "metrics")]
+    pub(super) is_counted: bool,
+    pub(super) cache: KeyCache,
+    pub(super) stand_ins: StandIns,
+    pub(super) flags: AtomicU8,
+    /// Zero for none.
+    pub(super) lockout: AtomicU64,
+    /// The longest that a refusal is believed.
+    pub(super) trust: Nanos,
+    pub(super) permit_timeout: Nanos,
+    pub(super) is_leased: bool,
+    pub(super) when_down: WhenDown,
+}
+
+/// One quota of a limit.
+pub(super) struct Tier {
+    pub(super) limit: Arc<Limit>,
+    pub(super) plan: ArcSwap<Plan>,
+}
+
+impl Tier {
+    #[inline]
+    pub(super) fn subject(&self, key: impl SharedKey) -> Subject {
+        self.subject_of(KeyEncoder::of(key))
+    }
+
+    #[inline]
+    pub(super) fn subject_of(&self, key: KeyEncoder) -> Subject {
+        let (cache, flags) = (&self.limit.cache, self.limit.flags.load(Relaxed));
+        let id = cache.id(&key);
+        let own = if flags & HAS_OVERRIDES == 0 { None } else { cache.override_of(id) };
+        let is_sole_quota = own.is_some() || flags & HAS_TIERS == 0;
+        Subject { key, id, plan: own.unwrap_or_else(|| self.plan.load_full()), is_sole_quota }
+    }
+}
+
+impl Limit {
+    #[inline]
+    pub(super) fn now(&self) -> Nanos {
+        self.connection.clock().now()
+    }
+
+    pub(super) fn plan(&self, algorithm: Algorithm) -> Result<Arc<Plan>, ConfigError> {
+        let mut plan = Plan::new(algorithm)?;
+        self.when_down.local(algorithm)?.validate()?;
+        plan.is_leased = self.is_leased && can_lease(&plan);
+        if plan.supply == Supply::Log {
+            self.flags.fetch_or(HAS_LOG, Relaxed);
+        }
+        Ok(Arc::new(plan))
+    }
+
+    /// Whether Redis is not worth waiting for about this key.
+    #[inline]
+    pub(super) fn is_down(&self, subject: &Subject) -> bool {
+        self.connection.is_down(|| subject.key.digest())
+    }
+
+    pub(super) fn request(&self, subject: &Subject, verb: Verb) -> Request {
+        let only_reaches = match verb {
+            Verb::Take { cost, .. } => cost == 0,
+            Verb::Refund(_) | Verb::GiveBack(..) | Verb::Undo(..) => true,
+            _ => false,
+        };
+        Request {
+            stem: Arc::clone(&self.stem),
+            digest: subject.key.digest(),
+            plan: Arc::clone(&subject.plan),
+            lockout: self.lockout.load(Relaxed),
+            moves: subject.is_sole_quota || !only_reaches,
+            reads_log: matches!(verb, Verb::Reset) || self.flags.load(Relaxed) & HAS_LOG != 0,
+            is_shadow: self.reporting.is_shadow(),
+            group: 0,
+            verb,
+        }
+    }
+
+    /// Updates this server's view of the key. Every reply comes here, however late.
+    pub(super) fn apply_reply(&self, subject: &Subject, verb: &Verb, reply: &Reply) {
+        let now = reply.received;
+        self.cache.enter(subject.id, now, |entry| {
+            // Callers wake in any order.
+            if entry.view.as_ref().is_none_or(|view| view.ticket < reply.ticket) {
+                let mut view = View::new(&subject.plan, verb.spends(), reply);
+                if subject.plan.supply == Supply::Permits {
+                    let tokens = reply.receipt.owed.saturating_sub(entry.held + reply.tokens);
+                    view.spending = Spending { tokens, full_at: now + self.permit_timeout };
+                }
+                entry.view = Some(view);
+                let is_blocked = reply.blocked_for > 0;
+                entry.blocked_until =
+                    if is_blocked { now.saturating_add(reply.blocked_for) } else { 0 };
+            }
+            if let Some(lease) = entry.lease.as_mut().filter(|_| !matches!(verb, Verb::Take { .. }))
+            {
+                lease.shortage = None;
+            }
+            entry.backlog.take_if(|backlog| {
+                backlog.stand_in = None;
+                backlog.is_settled(now)
+            });
+        });
+    }
+}

@@ -1,0 +1,148 @@
+-- A lane is one quota's account of a key. Each kind has these methods:
+--
+--   advance()            brings it up to now
+--   owed()               what has not come back, rounded up; and the fraction of that which has
+--   wait(level)          how long until at most `level` is owed
+--   take(cost, due)      spends for a request that goes at `due`
+--   charge(cost)         spends now, into debt if need be
+--   refund(cost, paid)   gives back; `paid` describes the charge, if the refund is a late one
+--   carry(tokens, from)  raises what is owed to `tokens`, which were spent in the lane `from`
+--
+-- A bucket has `spent` whole tokens since `at`. `at` moves by whole periods, or when the bucket is
+-- full, so no rate drifts.
+
+local min, max = math.min, math.max
+local LOG, SLIDING, CALENDAR, BLOCK, LOCKOUT, PERMITS, UNCOUNTED = 2, 3, 4, 5, 6, 7, 8
+-- Sixteen years.
+local HORIZON = 16 * 366 * 86400e6
+-- Less than this much of a token is the doubles' own error.
+local NOISE = 1e-9
+
+local kinds = {}
+local function new_kind(...)
+  local kind = {}
+  kind.__index = kind
+  for _, number in ipairs({ ... }) do kinds[number] = kind end
+  return kind
+end
+
+-- Lua's own conversion keeps only 14 digits.
+local function whole(number) return format('%.0f', number) end
+
+-- In milliseconds, rounded up, and at least one.
+local function expiry(micros) return whole(grace + max(1, ceil(min(micros, HORIZON) / 1000))) end
+
+local function add(lane, cost) lane.spent = min(lane.spent + cost, EXACT) end
+
+local continuous = new_kind(CONTINUOUS)
+continuous.charge = add
+
+function continuous:advance()
+  -- The clock has stepped back.
+  if self.at > now then self.at, self.is_redated = now, true end
+  local periods = floor((now - self.at) / self.period)
+  self.at, self.spent = self.at + periods * self.period, self.spent - periods * self.count
+  if self:owed() <= 0 then self.at, self.spent = now, 0 end
+end
+
+function continuous:owed()
+  local refilled = (now - self.at) * self.count / self.period
+  return self.spent - floor(refilled), refilled % 1
+end
+
+function continuous:wait(level)
+  if self:owed() <= level then return 0 end
+  local product = (self.spent - level) * self.period
+  -- A product this large is rounded, and one more microsecond keeps the wait from being short.
+  return self.at - now + ceil(product / self.count) + (product < EXACT and 0 or 1)
+end
+
+function continuous:carry(tokens)
+  local owed, back = self:owed()
+  if tokens > owed - back + NOISE then
+    self.spent = ceil(tokens - NOISE)
+    self.at = now - floor(max(0, self.spent - tokens) * self.period / self.count + 0.001)
+  end
+end
+
+function continuous:take(cost, due)
+  -- A block can put `due` after the bucket has refilled.
+  if due - now > self:wait(0) then self:carry((due - now) * self.count / self.period) end
+  add(self, cost)
+end
+
+function continuous:refund(cost, paid)
+  if paid and (paid.full_at - now) * self.count / self.period < cost then
+    self.at = self.at - max(0, paid.full_at - now)
+  else
+    self.spent = self.spent - cost
+  end
+  self:advance()
+end
+
+-- A calendar window is a stepped bucket whose periods differ. `period` is the length of the current
+-- one and `usual` that of the quota. `bounds` are the starts of the windows around the sender's
+-- time, if its request is for such windows.
+local stepped = new_kind(STEPPED, CALENDAR)
+stepped.charge = add
+
+-- When the nth window from now ends.
+function stepped:end_of(nth)
+  local finish = self.at + self.period
+  if nth > 1 and self.next_end then return self.next_end + (nth - 2) * self.usual end
+  return finish + (nth - 1) * (self.usual or self.period)
+end
+
+function stepped:advance()
+  local start, period = now - (now - self.at) % self.period, self.period
+  for nth = 2, #(self.bounds or {}) do
+    local from, to = self.bounds[nth - 1], self.bounds[nth]
+    if from <= now and now < to then start, period, self.next_end = from, to - from, self.bounds[nth + 1] end
+  end
+  if self.at - now > self.period then
+    -- The clock has stepped back. After a smaller step, waiting for the window costs less.
+    self.is_redated = true
+  elseif self.at > now then
+    if self.spent > 0 then return end
+  elseif now >= self.at + self.period then
+    local skipped = floor((start - self.at - self.period) / (self.usual or period) + 0.5)
+    self.spent = max(0, self.spent - (1 + max(0, skipped)) * self.count)
+  end
+  self.at, self.period = start, period
+end
+
+function stepped:owed() return self.spent, 0 end
+
+function stepped:wait(level)
+  if self.spent <= level then return 0 end
+  return self:end_of(ceil((self.spent - level) / self.count)) - now
+end
+
+function stepped:carry(tokens) self.spent = max(self.spent, ceil(tokens - NOISE)) end
+
+function stepped:take(cost, due)
+  -- What is left of the windows before `due` goes unused.
+  if due >= self:end_of(1) then
+    local passed = due < self:end_of(2) and 1 or 2 + floor((due - self:end_of(2)) / (self.usual or self.period))
+    self.spent = max(self.spent, passed * self.count)
+  end
+  add(self, cost)
+end
+
+function stepped:refund(cost, paid)
+  if paid and self.count >= self.burst then
+    if paid.due < self.at then return end
+  elseif paid then
+    local steps = max(0, ceil((self.at - paid.at) / self.period))
+    cost = max(0, min(cost, paid.owed - steps * self.count))
+  end
+  self.spent = max(0, self.spent - cost)
+end
+
+-- For a quota of zero, or an unlimited one.
+local uncounted = new_kind(UNCOUNTED)
+local function nothing() return 0, 0 end
+for _, method in ipairs({ 'advance', 'owed', 'wait', 'take', 'charge', 'refund' }) do
+  uncounted[method] = nothing
+end
+

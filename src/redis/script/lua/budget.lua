@@ -1,0 +1,132 @@
+-- A key's value: one lane for each quota that has used it, the current one first, and then its blocks.
+-- A quota decides by its own lane and charges them all, so none can undo another.
+--
+-- Servers of the first release read every record as a lane, rewrite its last two numbers, and charge
+-- it up to its fourth. So what is new is in the second to fourth, and a block has no room to charge.
+
+local RECORD = '>Bddddd' -- kind, count, period, burst, at, spent
+local MAX_LANES = 4
+
+local function new_lane(kind, count, period, burst, at, spent)
+  local lane = { kind = kind, count = count, period = period, burst = burst, at = at, spent = spent }
+  if kind == SLIDING then
+    lane.burst, lane.previous = count, burst - count
+  elseif kind == CALENDAR then
+    lane.burst, lane.usual = count, burst
+  end
+  return setmetatable(lane, kinds[kind])
+end
+
+-- The numbers that `new_lane` takes after the count.
+local function numbers_of(lane)
+  return lane.period, lane.usual or lane.burst + (lane.previous or 0), lane.at, lane.spent
+end
+
+local function is_in_range(number, least) return number >= least and number <= 2 * EXACT end
+
+local function load(request)
+  local nth = request.key
+  local value = written[KEYS[nth]] or values[nth] or try('GET', KEYS[nth]) or ''
+  if type(value) == 'table' then error(value) end
+  local budget = { name = KEYS[nth], lanes = {}, blocks = {} }
+  for offset = 1, #value, LANE_BYTES do
+    local kind, count, period, burst, at, spent
+    if #value % LANE_BYTES == 0 then kind, count, period, burst, at, spent = read(RECORD, value, offset) end
+    if not (kind and kind <= LOCKOUT and is_in_range(count, 1) and is_in_range(period, 1)
+      and is_in_range(burst, 0) and is_in_range(at, -EXACT) and is_in_range(spent, -EXACT)) then
+      error({ err = 'it holds a value of another program' })
+    elseif kind < BLOCK then
+      local lane = new_lane(kind, count, period, burst, at, spent)
+      lane.bounds = lane.usual == request.period and request.bounds
+      lane:advance()
+      budget.lanes[#budget.lanes + 1] = lane
+      budget.is_changed = budget.is_changed or lane.is_redated
+    elseif count > now then
+      -- A block has its end and its length, by which a clock that has stepped back is seen.
+      budget.blocks[kind] = min(count - now, period)
+      budget.is_changed = budget.is_changed or count - now > period
+    end
+  end
+  return budget
+end
+
+local function blocked_for(budget) return max(budget.blocks[BLOCK] or 0, budget.blocks[LOCKOUT] or 0) end
+
+local function block(budget, kind, span)
+  if span > (budget.blocks[kind] or 0) then budget.blocks[kind], budget.is_changed = span, true end
+end
+
+local function save(budget)
+  local records, life = {}, blocked_for(budget)
+  for nth, lane in ipairs(budget.lanes) do
+    if lane.key then lane:save() end
+    local its_life = lane:wait(0)
+    if #records < MAX_LANES and (nth == 1 or its_life > 0) then
+      records[#records + 1] = pack(RECORD, lane.kind, lane.count, numbers_of(lane))
+      life = max(life, its_life)
+    end
+  end
+  for kind = BLOCK, LOCKOUT do
+    local span = budget.blocks[kind]
+    if span then records[#records + 1] = pack(RECORD, kind, now + span, span, 0, 0, 0) end
+  end
+  written[budget.name] = life > 0 and table.concat(records) or ''
+  if life > 0 then call('SET', budget.name, written[budget.name], 'PX', expiry(life)) else call('DEL', budget.name) end
+  budget.is_changed = false
+end
+
+-- Lets a lane of a log or of permits read its set, if the request has named that key.
+local function open(budget, lane, request)
+  if not (lane.open and request.set_key) or lane.key then return end
+  local written_at = math.huge
+  for _, other in ipairs(budget.lanes) do
+    if other.kind == LOG and other.at < written_at then written_at = other.at end
+  end
+  lane:open(request.set_key, written_at)
+  budget.is_changed = budget.is_changed or lane.is_redated
+end
+
+-- What a lane's spending comes to under another quota. Debt keeps its time or its tokens, whichever is less.
+local function carried(from, to)
+  local owed, back = from:owed()
+  local debt = from:wait(from.burst) * to.count / (to.usual or to.period)
+  return min(owed - back, to.burst + debt)
+end
+
+-- A continuous rate is stored in lowest terms, so only a divisor of its period is known.
+local function may_have_period(lane, period)
+  if lane.kind == CONTINUOUS then return period % lane.period == 0 end
+  return period == (lane.usual or lane.period)
+end
+
+local function is_for(lane, request)
+  return lane.kind == request.kind and lane.count == request.count and lane.burst == request.burst
+    and (lane.usual or lane.period) == request.period
+end
+
+-- Makes the request's quota the current one, and returns its lane.
+local function move(budget, request)
+  local lanes, own = budget.lanes, nil
+  for nth, lane in ipairs(lanes) do
+    if is_for(lane, request) then own = nth end
+  end
+  local lane = lanes[own]
+  if not lane then
+    local burst = request.kind == CALENDAR and request.period or request.burst
+    lane = new_lane(request.kind, request.count, request.period, burst, 0, 0)
+    lane.bounds = request.bounds
+    lane:advance()
+  end
+  open(budget, lane, request)
+  if own == 1 or lane.kind > CALENDAR then return lane end
+
+  if own then table.remove(lanes, own) end
+  for nth, other in ipairs(lanes) do
+    if nth == 1 and lane.kind ~= LOG then open(budget, other, request) end
+    if nth == 1 or may_have_period(other, request.whole_period) then lane:carry(carried(other, lane), other) end
+    budget.is_changed = true
+  end
+  table.insert(lanes, 1, lane)
+  return lane
+end
+

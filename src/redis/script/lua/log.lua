@@ -1,0 +1,116 @@
+-- The sliding log: a sorted set under a second key, with one entry for each microsecond that admitted
+-- something. Its lane only sums it up, for quotas that do not read the set: `spent` as of `at`.
+--
+-- Entries hold running totals, which wrap, so what a window holds is one subtraction. Each also names
+-- the latest entry of the longest period in use, and a shorter period removes nothing up to that.
+
+local ENTRY = '>ddddd' -- at, total, cost, kept_at, kept_for
+-- A refund rewrites every later entry, and must not hold the server up.
+local MAX_REWRITES = 1000
+
+local log = new_kind(LOG)
+
+function log:advance()
+  if self.at + self.period <= now then self.spent = 0 end
+  self.last_at, self.unsaved = min(self.at, now), 0
+end
+
+-- Reads the set. `written_at` is the time of the latest write to it, if that is known.
+function log:open(key, written_at)
+  self.key, self.newest = key, call('ZRANGE', key, '-1', '-1')[1]
+  self.last_at, self.total, self.spent, self.unsaved = -self.period, 0, 0, 0
+  if self.newest then self.last_at, self.total = read(ENTRY, self.newest) end
+  -- After the clock has stepped back by more than a period, the entries become one that is dated now.
+  self.is_redated = self.newest and min(written_at, self.last_at) - now > self.period
+  local edge = (self.is_redated and self.last_at or now) - self.period
+  if self.last_at > edge then
+    local oldest = call('ZRANGEBYSCORE', key, '(' .. whole(edge), '+inf', 'LIMIT', '0', '1')[1]
+    local at, through, cost = read(ENTRY, oldest)
+    self.spent, self.oldest_at, self.oldest_total = (self.total - through + cost) % EXACT, at, through
+  end
+  if self.is_redated then self.newest, self.last_at, self.unsaved = nil, now, self.spent end
+end
+
+function log:owed() return self.spent, 0 end
+
+function log:wait(level)
+  if self.spent <= level then return 0 end
+  level = level - self.unsaved
+  if level < 0 or not self.key or level + self.unsaved == 0 then return self.last_at + self.period - now end
+  -- The oldest entry is nearly always enough.
+  if self.oldest_at and (self.total - self.oldest_total) % EXACT <= level then
+    return self.oldest_at + self.period - now
+  end
+  local low, high, found = -call('ZCOUNT', self.key, '(' .. whole(now - self.period), '+inf'), -1, now
+  while low <= high do
+    local rank = floor((low + high) / 2)
+    local at, through = read(ENTRY, call('ZRANGE', self.key, whole(rank), whole(rank))[1])
+    if (self.total - through) % EXACT <= level then high, found = rank - 1, at else low = rank + 1 end
+  end
+  return found + self.period - now
+end
+
+function log:take(cost, due)
+  cost = min(cost, EXACT - 1 - self.spent)
+  self.spent, self.unsaved, self.last_at = self.spent + cost, self.unsaved + cost, max(self.last_at, due)
+end
+
+function log:charge(cost) self:take(cost, now) end
+
+function log:carry(tokens, from)
+  -- Logs share the set.
+  if from.kind ~= LOG and tokens - NOISE > self.spent then self:charge(ceil(tokens - NOISE) - self.spent) end
+end
+
+-- Writes what was taken as one entry.
+function log:save()
+  local key, at, cost = self.key, self.last_at, self.unsaved
+  self.at = min(at, now)
+  if cost == 0 then return end
+  local newest_at, _, newest_cost, kept_at, kept_for = nil, 0, 0, 0, 0
+  if self.newest then newest_at, _, newest_cost, kept_at, kept_for = read(ENTRY, self.newest) end
+  local is_kept = kept_for > self.period and kept_at + kept_for > now
+  if not is_kept then kept_at, kept_for = at, self.period end
+  self.total = (self.total + cost) % EXACT
+  local entry = pack(ENTRY, at, self.total, cost + (newest_at == at and newest_cost or 0), kept_at, kept_for)
+
+  if self.is_redated then call('DEL', key) end
+  call('ZADD', key, whole(at), entry)
+  call('PEXPIRE', key, expiry(max(at + self.period, kept_at + kept_for) - now))
+  if newest_at == at then call('ZREM', key, self.newest) end
+  call('ZREMRANGEBYSCORE', key, is_kept and '(' .. whole(kept_at) or '-inf', whole(now - self.period))
+  if self.is_redated or (self.oldest_at or at) == at then self.oldest_at, self.oldest_total = at, self.total end
+  self.newest, self.unsaved, self.is_redated = entry, 0, false
+end
+
+-- Takes `cost` out of the entry that was charged, or else the newest, and then out of those before it.
+function log:refund(cost, paid)
+  local key = self.key
+  if not key then return end
+  self:save()
+  local later = paid and call('ZCOUNT', key, '(' .. whole(paid.due), '+inf') or 0
+  if later > MAX_REWRITES then return end
+  local entries = call('ZREVRANGEBYSCORE', key, '+inf', '(' .. whole(now - self.period),
+    'LIMIT', '0', whole(later + min(cost, MAX_REWRITES)))
+  local cuts, oldest = {}, 0
+  for nth = later + 1, #entries do
+    if cost == 0 then break end
+    cuts[nth] = min(cost, (select(3, read(ENTRY, entries[nth]))))
+    cost, oldest = cost - cuts[nth], nth
+  end
+  local removed = 0
+  for nth = oldest, 1, -1 do
+    local at, total, its_cost, kept_at, kept_for = read(ENTRY, entries[nth])
+    local cut = cuts[nth] or 0
+    removed = removed + cut
+    -- Added before the old one goes, or the set could empty and lose its expiry.
+    if cut < its_cost then
+      total = (total - removed) % EXACT
+      call('ZADD', key, whole(at), pack(ENTRY, at, total, its_cost - cut, kept_at, kept_for))
+    end
+    call('ZREM', key, entries[nth])
+  end
+  self.oldest_at = nil
+  self:open(key, now)
+end
+
