@@ -81,7 +81,7 @@ pub use throttle::{ThrottledIo, ThrottledStream};
 #[doc = include_str!("../docs/faster.md")]
 #[doc = include_str!("../docs/layers.md")]
 #[cfg_attr(feature = "tokio", doc = include_str!("../docs/waiting.md"))]
-#[cfg_attr(feature = "tower", doc = include_str!("../docs/http.md"))]
+#[cfg_attr(all(feature = "actix", feature = "tower"), doc = include_str!("../docs/http.md"))]
 #[cfg_attr(feature = "tower", doc = include_str!("../docs/clients.md"))]
 #[cfg_attr(all(feature = "rules", feature = "tower"), doc = include_str!("../docs/rules.md"))]
 #[cfg_attr(feature = "redis", doc = include_str!("../docs/redis.md"))]

@@ -27,7 +27,7 @@ pub use body::ResponseBody;
 pub use service::{RateLimitService, ResponseFuture};
 
 use crate::request::{self, Middleware};
-pub use crate::request::{Addressing, ClientAddress, Fields};
+pub use crate::request::{Addressing, ClientAddress, Fields, RequestTab};
 #[cfg(feature = "rules")]
 use crate::{ConfigError, rules::Rules};
 

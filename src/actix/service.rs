@@ -96,24 +96,31 @@ impl<S> RateLimitService<S> {
             on_response.tell_handler(&mut *request.extensions_mut());
         }
         poll_fn(|context| self.inner.poll_ready(context)).await?;
-        let (response, unsent) = finish(on_response, self.inner.call(request).await?);
+        let (response, unsent) = finish(on_response, self.inner.call(request).await)?;
         unsent.send().await;
         Ok(response)
     }
 }
 
 #[inline]
-fn finish<B>(
-    mut on_response: Option<Box<OnResponse>>,
-    response: ServiceResponse<B>,
-) -> (Response<B>, Unsent) {
+fn finish<B, E>(
+    on_response: Option<Box<OnResponse>>,
+    result: Result<ServiceResponse<B>, E>,
+) -> Result<(Response<B>, Unsent), E> {
+    let response = match result {
+        Ok(response) => response,
+        Err(error) => {
+            on_response.map(OnResponse::fail);
+            return Err(error);
+        }
+    };
     let (head, status) = (response.response().head(), response.status().as_u16());
-    let unsent = on_response.as_mut().map(|it| it.refund(head, status, &head.headers));
+    let unsent = on_response.as_ref().map(|it| it.refund(head, status, &head.headers));
     let response = response.map_body(|head, body| {
         let permits = on_response.and_then(|it| it.finish(status, &mut head.headers));
         EitherBody::left(ResponseBody::new(body, permits))
     });
-    (response, unsent.unwrap_or_default())
+    Ok((response, unsent.unwrap_or_default()))
 }
 
 pin_project! {
@@ -141,7 +148,7 @@ impl<F: Future<Output = Result<ServiceResponse<B>, E>>, B, E> Future for Respons
         match self.project().state.project() {
             // Nothing is left to send: a request with a shared limit is `Held`.
             Projected::Called { future, on_response } => {
-                future.poll(context).map_ok(|response| finish(on_response.take(), response).0)
+                future.poll(context).map(|result| Ok(finish(on_response.take(), result)?.0))
             }
             Projected::Answered { response } => {
                 let response = response.take().expect("a future is not polled after it is ready");

@@ -33,12 +33,6 @@ impl Charge {
         BudgetRef { inner: &self.inner, key: self.key }
     }
 
-    /// Gives back what time has not, and never to a later window than it was spent in.
-    #[cfg(any(feature = "__request", feature = "redis"))]
-    pub(crate) fn refund(&self) {
-        self.settle(0);
-    }
-
     /// Makes `cost` what was charged in all.
     pub(crate) fn settle(&self, cost: u64) {
         let (budget, charged) = (self.budget(), self.receipt.cost);

@@ -61,11 +61,6 @@ impl SharedCharge {
         matches!(self.paid, Paid::Permit(_))
     }
 
-    /// Gives back what time has not, and never to a later window than it was spent in.
-    pub(crate) async fn refund(self) {
-        self.settle(0).await;
-    }
-
     /// Makes `cost` what was charged in all.
     pub(crate) async fn settle(self, cost: u64) {
         if cost > self.cost {

@@ -1,11 +1,14 @@
 //! One request's asks of the limits that apply to it, and the ways to decide them.
 
+use std::any::Any;
+
 use smallvec::SmallVec;
 
 use super::client::{Client, Incomplete, Request};
-use super::key::{Buffer, WhenMissing};
-use super::limit::{RequestLimit, Store};
+use super::key::{Buffer, RequestKey, WhenMissing};
+use super::limit::RequestLimit;
 use super::set::LimitSet;
+use super::store::either;
 use crate::algorithm::{Op, Verdict};
 use crate::limiter::{Ask, BudgetRef, Summary, layers};
 #[cfg(feature = "redis")]
@@ -25,6 +28,7 @@ pub(crate) struct Asks<'a> {
     pub(super) local: SmallVec<[Ask<'a>; ON_STACK]>,
     #[cfg(feature = "redis")]
     pub(super) shared: Vec<SharedAsk<'a>>,
+    pub(crate) is_estimate: bool,
     longest_wait: Nanos,
     /// The request's place in each bounded queue, should it have to wait.
     queues: Vec<(u64, BudgetRef<'a>)>,
@@ -42,6 +46,7 @@ impl<'a> Asks<'a> {
             local: SmallVec::new(),
             #[cfg(feature = "redis")]
             shared: Vec::new(),
+            is_estimate: false,
             longest_wait: 0,
             queues: Vec::new(),
             queue_full: 0,
@@ -56,34 +61,46 @@ impl<'a> Asks<'a> {
         chosen: u64,
     ) -> Result<(), Incomplete> {
         let (set, request) = (self.set, client.request);
-        let (tier, cost, mut buffer) = (set.tier(request), request.cost(), Buffer::new());
+        let (tier, cost, mut buffer) =
+            (set.known_tier(request.tier()), request.cost(), Buffer::new());
+        self.is_estimate = request.is_estimate();
         for (bit, limit) in set.each(chosen) {
-            if let Some(head) = request.head()
-                && self.add_by_closure(limit, tier, head, cost)
-            {
+            if request.head().is_some_and(|head| self.add_by_closure(limit, tier, head, cost)) {
                 self.asked |= bit;
-                continue;
+            } else if let Some(key) = limit.find_key(client, &mut buffer)? {
+                self.add(
+                    (bit, limit),
+                    limit.tier(&key, tier),
+                    &key,
+                    limit.cost(cost),
+                    limit.max_wait,
+                );
+            } else if limit.when_missing == WhenMissing::Refuse && cost > 0 {
+                self.lacking_key |= bit;
             }
-            let Some(key) = limit.find_key(client, &mut buffer)? else {
-                if limit.when_missing == WhenMissing::Refuse && cost > 0 {
-                    self.lacking_key |= bit;
-                }
-                continue;
-            };
-            let tier = limit.tier(&key, tier);
-            match &limit.store {
-                Store::Local(local) => self.add_local(limit, local.budget(tier, &key), cost),
-                #[cfg(feature = "redis")]
-                Store::Shared(shared) => {
-                    self.shared.push(shared.limiter(tier, &key).ask(&key, limit.cost(cost, false)));
-                }
-            }
-            if let Some(queue) = &limit.queue {
-                self.queues.push((bit, queue.budget(None, &key)));
-            }
-            self.asked |= bit;
         }
         Ok(())
+    }
+
+    /// Limits must be added in the order of their bits.
+    #[inline]
+    pub(crate) fn add(
+        &mut self,
+        (bit, limit): (u64, &'a RequestLimit),
+        tier: Option<&str>,
+        key: &RequestKey<'_>,
+        cost: u64,
+        max_wait: Nanos,
+    ) {
+        either!(
+            &limit.store,
+            local => self.add_local(local.budget(tier, key), cost, max_wait),
+            shared => self.add_shared(shared.in_tier(tier).ask(key, cost), max_wait),
+        );
+        if let Some(queue) = &limit.queue {
+            self.queues.push((bit, queue.budget(None, key)));
+        }
+        self.asked |= bit;
     }
 
     /// Tells whether the limit has a closure, and that found a key.
@@ -91,33 +108,39 @@ impl<'a> Asks<'a> {
         &mut self,
         limit: &'a RequestLimit,
         tier: Option<&str>,
-        head: &dyn std::any::Any,
+        head: &dyn Any,
         cost: u64,
     ) -> bool {
-        match &limit.store {
-            Store::Local(local) => {
-                local.own_budget(tier, head).map(|budget| self.add_local(limit, budget, cost))
-            }
-            #[cfg(feature = "redis")]
-            Store::Shared(shared) => {
-                shared.own_ask(tier, head, limit.cost(cost, false)).map(|ask| self.shared.push(ask))
-            }
-        }
-        .is_some()
+        let (cost, max_wait) = (limit.cost(cost), limit.max_wait);
+        let added = either!(
+            &limit.store,
+            local => local.own_budget(tier, head).map(|it| self.add_local(it, cost, max_wait)),
+            shared => shared.own_ask(tier, head, cost).map(|it| self.add_shared(it, max_wait)),
+        );
+        added.is_some()
     }
 
     #[inline]
-    fn add_local(&mut self, limit: &RequestLimit, budget: BudgetRef<'a>, cost: u64) {
-        let cost = limit.cost(cost, budget.gives_permits());
-        self.longest_wait = self.longest_wait.max(limit.max_wait);
-        self.local.push(Ask { max_wait: limit.max_wait, ..Ask::new(budget, cost) });
+    fn add_local(&mut self, budget: BudgetRef<'a>, cost: u64, max_wait: Nanos) {
+        self.longest_wait = self.longest_wait.max(max_wait);
+        self.local.push(Ask { max_wait, ..Ask::new(budget, cost) });
+    }
+
+    #[cfg(feature = "redis")]
+    fn add_shared(&mut self, mut ask: SharedAsk<'a>, max_wait: Nanos) {
+        self.longest_wait = self.longest_wait.max(max_wait);
+        (ask.max_wait, ask.is_estimate) = (max_wait, self.is_estimate);
+        self.shared.push(ask);
     }
 
     /// Has the local limits decide at once.
     #[inline]
     pub(crate) fn decide(&mut self) -> Result<Summary, Denied> {
         let shadowed = self.refuse_if_lacking_key()?;
-        let decided = layers::decide(&mut self.local, self.longest_wait);
+        let decided = match &mut *self.local {
+            [only] => take_alone(only, if only.is_shadow() { only.max_wait } else { 0 }),
+            asks => layers::decide(asks, self.longest_wait),
+        };
         with_shadowed(layers::report(&self.local, decided), shadowed)
     }
 
@@ -127,6 +150,10 @@ impl<'a> Asks<'a> {
             return self.decide();
         }
         let shadowed = self.refuse_if_lacking_key()?;
+        if let [only] = &mut *self.local {
+            let decided = take_alone(only, only.max_wait);
+            return with_shadowed(layers::report(&self.local, decided), shadowed);
+        }
         let mut refusal = None;
         for ask in self.local.iter_mut().filter(|ask| !ask.is_shadow()) {
             let seen =
@@ -148,14 +175,14 @@ impl<'a> Asks<'a> {
     pub(crate) async fn acquire(&mut self) -> Result<Summary, Denied> {
         use std::task::Poll;
 
-        if self.set.is_immediate(self.asked) {
+        if self.longest_wait == 0 && self.asked & self.set.shared == 0 {
             return self.decide();
         }
         let shadowed = self.refuse_if_lacking_key()?;
         let mut deciding = std::pin::pin!(async {
             #[cfg(feature = "redis")]
             if !self.shared.is_empty() {
-                return redis::decide(&mut self.local, &mut self.shared, 0).await;
+                return redis::decide(&mut self.local, &mut self.shared, self.longest_wait).await;
             }
             let max_wait = std::time::Duration::from_nanos(self.longest_wait);
             crate::limiter::acquire::all_on_tokio(&mut self.local, max_wait).await
@@ -174,7 +201,7 @@ impl<'a> Asks<'a> {
                     self.queue_full = bit;
                     let refusal = Verdict::refused(Reason::QueueFull, full.limit(), None);
                     if let Some((_, limit)) = self.set.each(bit).next() {
-                        limit.reporting().answer(refusal)?;
+                        limit.store.reporting().answer(refusal)?;
                     }
                 }
             }
@@ -187,7 +214,7 @@ impl<'a> Asks<'a> {
     fn refuse_if_lacking_key(&self) -> Result<Option<Verdict>, Denied> {
         let mut shadowed = None;
         for (_, limit) in self.set.each(self.lacking_key) {
-            shadowed = Some(limit.reporting().answer(missing_key())?.0);
+            shadowed = Some(limit.store.reporting().answer(missing_key())?.0);
         }
         Ok(shadowed)
     }
@@ -202,6 +229,14 @@ impl<'a> Asks<'a> {
     pub(super) fn shared_limits(&self) -> impl Iterator<Item = &'a RequestLimit> + use<'a> {
         self.set.each(self.asked & self.set.shared).map(|(_, limit)| limit)
     }
+}
+
+/// With no other limit to refuse, there is no need to look before charging.
+fn take_alone(ask: &mut Ask<'_>, max_wait: Nanos) -> Result<Summary, Verdict> {
+    let verdict = ask.record(&ask.budget.run_or_reclaim(Op::Take { cost: ask.cost, max_wait }));
+    let (mut summary, is_shadow) = (Summary::EMPTY, ask.is_shadow());
+    summary.add(verdict, ask.cost, is_shadow);
+    if ask.refused && !is_shadow { Err(verdict) } else { Ok(summary) }
 }
 
 pub(super) fn missing_key() -> Verdict {

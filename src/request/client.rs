@@ -19,6 +19,9 @@ pub(crate) trait Request {
 
     fn cost(&self) -> u64;
 
+    /// Whether the cost is to be settled later.
+    fn is_estimate(&self) -> bool;
+
     fn tier(&self) -> Option<&str>;
 
     fn value(&self, name: &str) -> Option<Cow<'_, str>>;

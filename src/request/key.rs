@@ -148,6 +148,10 @@ impl KeySource {
         }
     }
 
+    pub(crate) fn reads_route(&self) -> bool {
+        self.parts().iter().any(Part::reads_route)
+    }
+
     /// The key that requests have, for one that was typed or copied from a log. An error does not
     /// repeat the key.
     pub(crate) fn normal_form(

@@ -9,34 +9,10 @@ use super::condition::Condition;
 use super::key::{Buffer, KeySource, RequestKey, WhenMissing};
 use super::local::Local;
 use super::overrides::TierOverrides;
-#[cfg(feature = "redis")]
-use super::shared::Shared;
+use super::store::Store;
 use crate::Algorithm;
 use crate::algorithm::Kind;
-use crate::limiter::Reporting;
 use crate::time::Nanos;
-
-/// Where a limit's budgets are kept.
-#[derive(Clone)]
-pub(crate) enum Store {
-    Local(Local),
-    #[cfg(feature = "redis")]
-    Shared(Shared),
-}
-
-impl Store {
-    pub(crate) fn quota(&self) -> crate::Quota {
-        match self {
-            Self::Local(local) => local.inner.quota(),
-            #[cfg(feature = "redis")]
-            Self::Shared(shared) => shared.quotas.own.quota(),
-        }
-    }
-
-    pub(crate) fn gives_permits(&self) -> bool {
-        matches!(self, Self::Local(local) if local.inner.budgets.gives_permits())
-    }
-}
 
 type Skip = dyn Fn(&dyn Any) -> bool + Send + Sync;
 
@@ -46,6 +22,7 @@ pub(crate) struct RequestLimit {
     pub(crate) key: KeySource,
     pub(crate) when_missing: WhenMissing,
     pub(crate) max_wait: Nanos,
+    /// Always so for a concurrency limit.
     pub(crate) ignores_cost: bool,
     /// One of them must hold, if there are any.
     pub(crate) when: Vec<Arc<Condition>>,
@@ -65,17 +42,13 @@ pub(crate) fn default_max_wait(algorithm: Algorithm) -> Nanos {
 
 impl RequestLimit {
     pub(crate) fn new(store: Store, key: KeySource) -> Self {
-        let max_wait = match &store {
-            Store::Local(local) => default_max_wait(local.inner.algorithm()),
-            #[cfg(feature = "redis")]
-            Store::Shared(_) => 0,
-        };
+        let max_wait = default_max_wait(store.algorithm());
         Self {
-            store,
             key,
             when_missing: WhenMissing::UseAddress,
             max_wait,
-            ignores_cost: false,
+            ignores_cost: store.gives_permits(),
+            store,
             when: Vec::new(),
             unless: Vec::new(),
             skip: None,
@@ -83,18 +56,6 @@ impl RequestLimit {
             refund_on: None,
             queue: None,
         }
-    }
-
-    pub(crate) fn reporting(&self) -> &Reporting {
-        match &self.store {
-            Store::Local(local) => &local.inner.reporting,
-            #[cfg(feature = "redis")]
-            Store::Shared(shared) => &shared.reporting,
-        }
-    }
-
-    pub(crate) fn is_shared(&self) -> bool {
-        !matches!(self.store, Store::Local(_))
     }
 
     #[inline]
@@ -116,9 +77,10 @@ impl RequestLimit {
         self.overrides.as_ref().and_then(|overrides| overrides.tier(key)).or(named)
     }
 
+    /// What a request of this cost takes from the limit.
     #[inline]
-    pub(super) fn cost(&self, cost: u64, gives_permits: bool) -> u64 {
-        if self.ignores_cost || gives_permits { cost.min(1) } else { cost }
+    pub(super) fn cost(&self, cost: u64) -> u64 {
+        if self.ignores_cost { cost.min(1) } else { cost }
     }
 
     pub(super) fn conditions(&self) -> impl Iterator<Item = &Condition> {

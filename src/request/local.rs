@@ -1,6 +1,7 @@
 //! A limit that is kept in this process: which budget of which limiter a key is charged to.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -28,6 +29,12 @@ pub(crate) trait Tiers: Send + Sync {
 impl<K> Tiers for KeyedLimiter<K> {
     fn find(&self, name: &str) -> Option<&Arc<LimiterInner>> {
         self.tier(name).map(|tier| &tier.inner)
+    }
+}
+
+impl Tiers for BTreeMap<Box<str>, Arc<LimiterInner>> {
+    fn find(&self, name: &str) -> Option<&Arc<LimiterInner>> {
+        self.get(name)
     }
 }
 

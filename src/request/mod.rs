@@ -8,6 +8,7 @@
 )]
 
 mod address;
+mod admission;
 mod asks;
 mod charges;
 mod client;
@@ -30,12 +31,14 @@ mod set;
 #[cfg(feature = "redis")]
 mod shared;
 mod single;
+mod store;
 mod tiers;
 
 pub use address::Addressing;
 pub(crate) use address::parse_header_name;
 pub(crate) use asks::Asks;
-pub(crate) use charges::{Charges, Permits, Statuses, Unsent};
+pub use charges::RequestTab;
+pub(crate) use charges::{Permits, Statuses, Unsent};
 pub(crate) use client::{Incomplete, Request};
 pub(crate) use condition::{Condition, Field, Test};
 pub use decision::Decision;
@@ -45,8 +48,8 @@ pub use fields::Fields;
 pub(crate) use fields::ResponseHeaders;
 pub use key::RequestKey;
 pub(crate) use key::{KeySource, WhenMissing};
-pub(crate) use limit::{RequestLimit, Store, default_max_wait};
-pub(crate) use local::{Local, Tiers};
+pub(crate) use limit::{RequestLimit, default_max_wait};
+pub(crate) use local::Local;
 pub(crate) use message::Message;
 #[cfg(feature = "__middleware")]
 pub use middleware::{AcceptsKey, ClientAddress, Head, KeyedBy, Limit, Middleware};
@@ -58,7 +61,8 @@ pub(crate) use path::{Route, Routes};
 pub(crate) use resources::{Resource, Resources};
 pub(crate) use set::{LimitSet, MAX_LIMITS, Site, Skipped};
 #[cfg(feature = "redis")]
-pub(crate) use shared::{Quotas, Shared};
+pub(crate) use shared::Shared;
+pub(crate) use store::{Store, either};
 pub(crate) use tiers::UnknownTiers;
 
 /// A user's text as an error repeats it: short, and on one line.

@@ -11,7 +11,6 @@ use super::key::{Buffer, RequestKey, WhenMissing};
 use super::limit::RequestLimit;
 use super::message::Message;
 use super::network::Networks;
-use super::part::Part;
 use super::single::SingleRate;
 use super::tiers::UnknownTiers;
 use crate::ConfigError;
@@ -37,8 +36,10 @@ pub(crate) struct LimitSet {
     all: u64,
     with_skip: u64,
     pub(crate) shared: u64,
-    /// The limits that can hold a request.
-    holding: u64,
+    /// The limits that can hold a request, or need Redis.
+    deferred: u64,
+    /// The limits that always have something to do when a request ends.
+    pub(super) lasting: u64,
     is_conditional: bool,
     pub(super) single: Option<SingleRate>,
     reads_route: bool,
@@ -74,12 +75,7 @@ impl LimitSet {
             limits.iter().enumerate().map(|(nth, limit)| u64::from(test(limit)) << nth).sum::<u64>()
         };
         let with_skip = those(|limit| limit.skip.is_some());
-        let (shared, holding) = (those(RequestLimit::is_shared), those(|limit| limit.max_wait > 0));
-        if shared != 0 && holding != 0 {
-            return Err(ConfigError::new(
-                "a layer with a shared limit cannot hold requests; give the one that holds its own layer",
-            ));
-        }
+        let shared = those(|limit| limit.store.local().is_none());
         let is_conditional =
             when.limits | unless.limits | with_skip != 0 || !site.exempt.is_empty();
         Ok(Self {
@@ -92,11 +88,12 @@ impl LimitSet {
             all: those(|_| true),
             with_skip,
             shared,
-            holding,
+            deferred: shared | those(|limit| limit.max_wait > 0),
+            lasting: those(|limit| limit.store.gives_permits() || limit.refund_on.is_some()),
             is_conditional,
             reads_route: 0
                 != those(|limit| {
-                    limit.key.parts().iter().any(Part::reads_route)
+                    limit.key.reads_route()
                         || limit.conditions().any(|condition| condition.reads_route())
                 }),
             reads_address: 0 != those(|limit| limit.conditions().any(|it| it.reads_address())),
@@ -159,7 +156,7 @@ impl LimitSet {
     /// Whether these limits decide with no wait and no round trip.
     #[inline]
     pub(crate) fn is_immediate(&self, chosen: u64) -> bool {
-        chosen & (self.shared | self.holding) == 0
+        chosen & self.deferred == 0
     }
 
     /// The chosen limits in order, each with its bit.
@@ -173,10 +170,10 @@ impl LimitSet {
         })
     }
 
-    /// The request's tier. One that no limit has is counted, and comes to nothing.
+    /// A tier that no limit has is counted, and comes to nothing.
     #[inline]
-    pub(super) fn tier<'a>(&self, request: &'a impl Request) -> Option<&'a str> {
-        let tier = request.tier()?;
+    pub(crate) fn known_tier<'a>(&self, tier: Option<&'a str>) -> Option<&'a str> {
+        let tier = tier?;
         match &self.site.tiers {
             Some((known, unknown)) if !known.contains(tier) => {
                 unknown.count(tier);

@@ -1,17 +1,14 @@
-//! A limit that is kept in Redis: which limiter a key is put to, and how the key is written.
+//! A limit that is kept in Redis, and how its keys are written there.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::key::RequestKey;
-use super::network::Address;
 use crate::redis::{KeyEncoder, SharedAsk, SharedKey, SharedLimiter};
 
 #[derive(Clone)]
 pub(crate) struct Shared {
-    pub(crate) quotas: Arc<Quotas>,
-    pub(crate) reporting: Arc<crate::limiter::Reporting>,
+    pub(crate) limiter: SharedLimiter,
     /// The user's way to a key of their own type.
     pub(crate) ask_by_key: Option<Arc<AskByKey>>,
 }
@@ -19,35 +16,9 @@ pub(crate) struct Shared {
 type AskByKey =
     dyn for<'a> Fn(&dyn Any, &'a SharedLimiter, u64) -> Option<SharedAsk<'a>> + Send + Sync;
 
-/// One limit under each of its quotas. An override comes before a tier.
-#[derive(Clone)]
-pub(crate) struct Quotas {
-    pub(crate) own: SharedLimiter,
-    pub(crate) tiers: BTreeMap<Box<str>, SharedLimiter>,
-    pub(crate) by_address: BTreeMap<Address, SharedLimiter>,
-    pub(crate) by_text: BTreeMap<Box<str>, SharedLimiter>,
-}
-
-impl Quotas {
-    pub(crate) fn new(own: SharedLimiter) -> Self {
-        Self { own, tiers: BTreeMap::new(), by_address: BTreeMap::new(), by_text: BTreeMap::new() }
-    }
-}
-
 impl Shared {
-    pub(crate) fn new(quotas: Arc<Quotas>, name: &'static str, is_shadow: bool) -> Self {
-        let reporting = Arc::new(crate::limiter::Reporting::new(name, is_shadow, false));
-        Self { quotas, reporting, ask_by_key: None }
-    }
-
-    pub(crate) fn limiter(&self, tier: Option<&str>, key: &RequestKey<'_>) -> &SharedLimiter {
-        let Quotas { own, tiers, by_address, by_text } = &*self.quotas;
-        let overridden = match key {
-            RequestKey::Address(address) => by_address.get(&Address::of(*address)),
-            RequestKey::Text(text) => by_text.get(&**text),
-            _ => None,
-        };
-        overridden.or_else(|| tiers.get(tier?)).unwrap_or(own)
+    pub(crate) fn in_tier(&self, tier: Option<&str>) -> &SharedLimiter {
+        tier.and_then(|name| self.limiter.tier(name)).unwrap_or(&self.limiter)
     }
 
     /// `None` unless the user's closure finds a key.
@@ -57,7 +28,7 @@ impl Shared {
         head: &dyn Any,
         cost: u64,
     ) -> Option<SharedAsk<'_>> {
-        self.ask_by_key.as_ref()?(head, self.limiter(tier, &RequestKey::Unknown), cost)
+        self.ask_by_key.as_ref()?(head, self.in_tier(tier), cost)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::address::Addressing;
 use super::key::KeySource;
-use super::limit::{RequestLimit, Store};
+use super::limit::RequestLimit;
 use super::message::Message;
 use super::network::Prefixes;
 use super::part::Part;
@@ -28,12 +28,8 @@ impl SingleRate {
         };
         let is_plain =
             limit.max_wait == 0 && limit.refund_on.is_none() && limit.overrides.is_none();
-        match &limit.store {
-            Store::Local(local) if is_plain && !limit.store.gives_permits() => {
-                Some(Self { inner: Arc::clone(&local.inner), by_address })
-            }
-            _ => None,
-        }
+        let local = limit.store.local().filter(|_| is_plain && !limit.store.gives_permits())?;
+        Some(Self { inner: Arc::clone(&local.inner), by_address })
     }
 
     /// `None` if the server gave no address. Inlined, the address and its key stay in registers.

@@ -34,6 +34,7 @@ pub struct Caller<'a> {
     headers: &'a [(&'a str, &'a str)],
     values: &'a [(&'a str, &'a str)],
     cost: u64,
+    is_estimate: bool,
     tier: Option<&'a str>,
 }
 
@@ -49,6 +50,7 @@ impl<'a> Caller<'a> {
             headers: &[],
             values: &[],
             cost: 1,
+            is_estimate: false,
             tier: None,
         }
     }
@@ -94,6 +96,11 @@ impl<'a> Caller<'a> {
     /// What the request costs. One that costs nothing always passes.
     pub const fn cost(self, cost: u64) -> Self {
         Self { cost, ..self }
+    }
+
+    /// As [`cost`](Self::cost), for a cost that [`Pass::tab`](super::Pass::tab) settles afterwards.
+    pub const fn estimate(self, cost: u64) -> Self {
+        Self { cost, is_estimate: true, ..self }
     }
 
     /// A limit that has no tier of this name applies its own quota.
@@ -142,6 +149,10 @@ impl Request for Caller<'_> {
 
     fn cost(&self) -> u64 {
         self.cost
+    }
+
+    fn is_estimate(&self) -> bool {
+        self.is_estimate
     }
 
     fn tier(&self) -> Option<&str> {

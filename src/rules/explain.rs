@@ -1,10 +1,10 @@
-//! Which limits apply to a request, and under which keys.
+//! Which limits apply to a request, under which keys, and with how much left.
 
 use std::fmt;
 
 use super::{Caller, CheckError, Rules};
-use crate::Quota;
-use crate::request::{RequestKey, RequestLimit, Skipped};
+use crate::request::{Message, Request, RequestKey, RequestLimit, Skipped};
+use crate::{Budget, Quota};
 
 /// Whether one limit applies to a request. It prints as a sentence.
 #[derive(Clone, Debug)]
@@ -41,12 +41,41 @@ impl Rules {
         let set = self.resource(resource)?;
         set.require_route(caller)?;
         let explain = |(limit, key): (&std::sync::Arc<RequestLimit>, _)| Explanation {
-            limit: limit.reporting().name.to_string(),
-            quota: limit.store.quota(),
+            limit: limit.store.reporting().name.to_string(),
+            quota: limit.store.algorithm().quota,
             is_concurrency: limit.store.gives_permits(),
             key,
         };
         Ok(set.limits.iter().zip(set.explain(caller)?).map(explain).collect())
+    }
+
+    /// The caller's standing with each limit of `resource` that applies, in order, for a route such
+    /// as `GET /rate_limit`. It charges nothing, and leaves out limits in shadow mode.
+    ///
+    /// If the caller has no method and URI, the limits of every route are listed, except those
+    /// whose key is made from the route.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such resource, or `caller` lacks an address that is needed.
+    pub async fn budgets(
+        &self,
+        resource: &str,
+        caller: &Caller<'_>,
+    ) -> Result<Vec<Budget>, CheckError> {
+        let set = self.resource(resource)?;
+        let (tier, has_route) = (set.known_tier(Request::tier(caller)), caller.path().is_some());
+        let mut budgets = Vec::new();
+        for (limit, key) in set.limits.iter().zip(set.explain(caller)?) {
+            if let Ok(key) = key
+                && key != RequestKey::Unknown
+                && (has_route || !limit.key.reads_route())
+                && !limit.store.reporting().is_shadow()
+            {
+                budgets.push(limit.store.peek(limit.tier(&key, tier), &key).await);
+            }
+        }
+        Ok(budgets)
     }
 }
 

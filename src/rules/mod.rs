@@ -24,29 +24,33 @@
 mod builder;
 mod call;
 mod caller;
+mod error;
 mod explain;
 mod file;
-mod local;
+mod named;
 mod names;
+mod pass;
 mod plan;
-#[cfg(feature = "redis")]
-mod shared;
+mod reload;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::{Arc, Weak};
 
+use arc_swap::ArcSwap;
 pub use builder::RulesBuilder;
-pub use call::{CheckError, Pass};
 pub use caller::Caller;
+pub use error::CheckError;
 pub use explain::Explanation;
-use local::Local;
-use plan::{CHECKED, Plan};
+pub use named::NamedLimit;
+pub use pass::Pass;
+use plan::Plan;
+use reload::{InForce, Sets};
 
 use crate::ConfigError;
-pub use crate::request::{Decision, RequestKey};
-use crate::request::{LimitSet, RequestLimit, Resource, Resources, Site, Store, UnknownTiers};
+pub use crate::request::{Decision, RequestKey, RequestTab};
+use crate::request::{LimitSet, Resource, Resources, UnknownTiers};
 use crate::sync::{Mutex, lock};
 
 /// The rules in force. Clones share them, and a check takes no lock, even during a reload.
@@ -55,6 +59,8 @@ pub struct Rules(Arc<Inner>);
 
 struct Inner {
     resources: Resources,
+    /// Each limit in a set of its own.
+    limits: ArcSwap<Sets>,
     /// Locked through each reload.
     state: Mutex<State>,
     unknown_tiers: Arc<UnknownTiers>,
@@ -63,10 +69,7 @@ struct Inner {
 
 #[derive(Default)]
 struct State {
-    limits: BTreeMap<&'static str, Arc<RequestLimit>>,
-    local: BTreeMap<&'static str, Local>,
-    #[cfg(feature = "redis")]
-    shared: shared::SharedLimits,
+    in_force: InForce,
     /// The resources that middleware was made for, each for as long as that lives.
     in_use: Vec<Weak<Resource>>,
 }
@@ -97,64 +100,27 @@ impl Rules {
     /// With the line, if anything in `text` is wrong or it drops a resource that a layer uses; and
     /// if it is over 32 MiB. The old rules stay in force.
     pub fn reload(&self, text: &str) -> Result<(), ConfigError> {
-        let Inner { resources, state, unknown_tiers, options } = &*self.0;
+        let Inner { resources, limits, state, unknown_tiers, options } = &*self.0;
         let mut state = lock(state);
         let in_use: Vec<_> = state.in_use.iter().filter_map(Weak::upgrade).collect();
         let plan = Plan::parse(text, &Vec::from_iter(in_use.iter().map(|it| &*it.name)), options)?;
-        let names = names::keep(plan.limits.keys().map(|name| &**name))?;
-
-        let plans = || names.iter().copied().zip(plan.limits.values());
-        let build = |(name, plan)| (name, Local::new(name, plan, state.local.get(name), options));
-        let local: BTreeMap<_, _> =
-            plans().filter(|(_, plan)| !plan.shared || options.is_offline).map(build).collect();
-        #[cfg(feature = "redis")]
-        if !options.is_offline {
-            state.shared.update(&plan.sharing, plans(), options);
-        }
-        let limit = |(name, plan): (&'static str, &plan::LimitPlan)| {
-            let store = match local.get(name) {
-                #[cfg(feature = "redis")]
-                None => state.shared.store(name, plan),
-                local => Store::Local(local.expect(CHECKED).store()),
-            };
-            let queue =
-                local::queue(plan, state.limits.get(name).and_then(|old| old.queue.as_ref()));
-            (name, Arc::new(plan.limit(store, queue)))
-        };
-        let limits: BTreeMap<_, _> = plans().map(limit).collect();
-
-        let tiers = plan.limits.values().flat_map(|plan| plan.exceptions.named_tiers());
-        let site = Arc::new(Site {
-            tiers: Some((tiers.map(Box::from).collect(), Arc::clone(unknown_tiers))),
-            addressing: plan.addressing,
-            exempt: plan.exempt,
-            on_decision: options.on_decision.clone(),
-        });
-        let set = |(resource, listed): (_, Vec<Box<str>>)| {
-            let listed = listed.iter().map(|name| Arc::clone(&limits[&**name])).collect();
-            (resource, Arc::new(LimitSet::new(listed, Arc::clone(&site)).expect(CHECKED)))
-        };
-        let sets: HashMap<_, _, _> = plan.resources.into_iter().map(set).collect();
+        let built = state.in_force.change_to(plan, options, unknown_tiers)?;
         for resource in &in_use {
-            resource.limits.store(Arc::clone(&sets[&resource.name]));
+            resource.limits.store(Arc::clone(&built.resources[&resource.name]));
         }
-        resources.store(Arc::new(sets));
-
-        (state.local, state.limits) = (local, limits);
+        resources.store(Arc::new(built.resources));
+        limits.store(Arc::new(built.limits));
         Ok(())
     }
 
     /// The names of the resources, in order.
     pub fn resources(&self) -> Vec<String> {
-        let mut names: Vec<_> =
-            self.0.resources.load().keys().map(|name| name.to_string()).collect();
-        names.sort();
-        names
+        sorted_names(&self.0.resources.load())
     }
 
     /// The names of the limits, in order.
     pub fn limits(&self) -> Vec<String> {
-        lock(&self.0.state).limits.keys().map(|name| name.to_string()).collect()
+        sorted_names(&self.0.limits.load())
     }
 
     /// How many requests have named each tier that no limit has, such as `Pro` for `pro`. They got
@@ -166,13 +132,14 @@ impl Rules {
     /// The Redis that the rules name, to `connect` at start-up or ask how it is.
     #[cfg(feature = "redis")]
     pub fn redis(&self) -> Option<crate::redis::Redis> {
-        lock(&self.0.state).shared.redis()
+        lock(&self.0.state).in_force.redis.as_ref().map(|(_, redis)| redis.clone())
     }
 
     fn empty(options: RulesBuilder) -> Self {
         let unknown_tiers = Arc::new(UnknownTiers::new(options.is_counted));
         Self(Arc::new(Inner {
             resources: Resources::default(),
+            limits: ArcSwap::default(),
             state: Mutex::default(),
             unknown_tiers,
             options,
@@ -201,6 +168,12 @@ impl Rules {
     pub(crate) fn all_resources(&self) -> Arc<dyn AsRef<Resources> + Send + Sync> {
         Arc::clone(&self.0) as _
     }
+}
+
+fn sorted_names(sets: &Sets) -> Vec<String> {
+    let mut names = Vec::from_iter(sets.keys().map(|name| name.to_string()));
+    names.sort();
+    names
 }
 
 impl AsRef<Resources> for Inner {

@@ -40,4 +40,4 @@ pub use client::{Pace, PaceLayer};
 pub use layer::{Limit, RateLimitLayer};
 pub use service::{RateLimit, ResponseFuture};
 
-pub use crate::request::{Addressing, ClientAddress, Fields};
+pub use crate::request::{Addressing, ClientAddress, Fields, RequestTab};

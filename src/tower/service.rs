@@ -111,9 +111,9 @@ impl<S: Clone> RateLimit<S> {
             on_response.tell_handler(&mut head.extensions);
         }
         std::future::poll_fn(|context| self.inner.poll_ready(context)).await?;
-        let response = self.inner.call(Request::from_parts(head, body)).await?;
-        let Some(on_response) = on_response else { return Ok(unchanged(response)) };
-        let (response, unsent) = finish(on_response, response);
+        let result = self.inner.call(Request::from_parts(head, body)).await;
+        let Some(on_response) = on_response else { return result.map(unchanged) };
+        let (response, unsent) = finish(on_response, result)?;
         unsent.send().await;
         Ok(response)
     }
@@ -125,14 +125,21 @@ fn unchanged<B>(response: Response<B>) -> Response<ResponseBody<B>> {
 }
 
 #[inline]
-fn finish<B>(
-    mut on_response: Box<OnResponse>,
-    response: Response<B>,
-) -> (Response<ResponseBody<B>>, Unsent) {
+fn finish<B, E>(
+    on_response: Box<OnResponse>,
+    result: Result<Response<B>, E>,
+) -> Result<(Response<ResponseBody<B>>, Unsent), E> {
+    let response = match result {
+        Ok(response) => response,
+        Err(error) => {
+            on_response.fail();
+            return Err(error);
+        }
+    };
     let (mut head, body) = response.into_parts();
     let unsent = on_response.refund(&head, head.status.as_u16(), &head.headers);
     let permits = on_response.finish(head.status.as_u16(), &mut head.headers);
-    (Response::from_parts(head, ResponseBody::inner(body, permits)), unsent)
+    Ok((Response::from_parts(head, ResponseBody::inner(body, permits)), unsent))
 }
 
 pin_project! {
@@ -180,7 +187,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> State<F, B, E> {
             // Nothing is left to send: a request with a shared limit is `Held`.
             Projected::Called { future, on_response } => future
                 .poll(context)
-                .map_ok(|response| finish(on_response.take().expect(ONCE), response).0),
+                .map(|result| Ok(finish(on_response.take().expect(ONCE), result)?.0)),
             Projected::Answered { response } => {
                 Poll::Ready(Ok(response.take().expect(ONCE).map(ResponseBody::text)))
             }

@@ -39,8 +39,8 @@ pub async fn serve(limits: Middleware) -> Server {
 pub async fn serve_streams(limits: Middleware, streams: Streams) -> Server {
     let app = move || {
         let streams = streams.clone();
-        let stream = move || {
-            let end = futures_util::stream::once(streams.open());
+        let stream = move |request: HttpRequest| {
+            let end = futures_util::stream::once(streams.open(request.extensions().get().cloned()));
             std::future::ready(
                 HttpResponse::Ok()
                     .streaming(futures_util::StreamExt::map(end, Ok::<_, Infallible>)),

@@ -8,7 +8,7 @@ use http::{HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use tickgate::request::ClientAddress;
+use tickgate::request::{ClientAddress, RequestTab};
 use tickgate::{Algorithm, Allowed, AsKey, Denied, KeyedLimiter, Limiter, ManualClock, Quota};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
@@ -113,10 +113,14 @@ pub struct Streams(Arc<Mutex<Vec<oneshot::Sender<()>>>>);
 
 impl Streams {
     /// The only chunk of a body, which comes when the test ends it.
-    pub fn open(&self) -> impl Future<Output = Bytes> + use<> {
+    pub fn open(&self, tab: Option<RequestTab>) -> impl Future<Output = Bytes> + use<> {
         let (sender, ended) = oneshot::channel();
         self.0.lock().unwrap().push(sender);
-        async { ended.await.map_or("end".into(), |()| Bytes::new()) }
+        async move {
+            _ = ended.await;
+            tab.inspect(|tab| tab.settle(30));
+            "end".into()
+        }
     }
 
     pub fn end_all(&self) {

@@ -52,8 +52,10 @@ pub async fn serve(limits: Middleware) -> Server {
 
 /// Has the routes that `common` describes.
 pub async fn serve_streams(limits: Middleware, streams: Streams) -> Server {
-    let stream = async move || {
-        Body::from_stream(futures_util::stream::once(streams.open()).map(Ok::<_, Infallible>))
+    let stream = async move |found: http::Extensions| {
+        Body::from_stream(
+            futures_util::stream::once(streams.open(found.get().cloned())).map(Ok::<_, Infallible>),
+        )
     };
     let status = async |Path(code): Path<u16>| StatusCode::from_u16(code).unwrap();
     let tell = async |found: http::Extensions| told(found.get(), found.get(), found.get());

@@ -94,6 +94,9 @@ fn a_bad_amount_is_named_with_its_line() {
         ("quota = '9/s'\nalgorithm = 'warm_up'", "quota: this algorithm needs its period"),
         ("quota = '99000000/s'\nalgorithm = 'warm_up'\nwarm_up = '1s'", "quota: expected"),
         ("concurrency = 5000000000", "concurrency: expected a number from 0 to 2^32 - 1"),
+        ("concurrency = { min = 2 }", "concurrency: expected both bounds"),
+        ("concurrency = { min = 9, max = 2 }", "concurrency: expected"),
+        ("concurrency = { min = 1, max = 9 }\nkey = 'ip'", "concurrency: an adaptive limit is for"),
         ("concurrency = '5'", "concurrency: expected a whole number, without quotes"),
     ] {
         assert_error(&file(fields), &format!("line 2: limits.a.{start}"));

@@ -64,7 +64,7 @@ fn the_manuals_files_load() {
     let blocks =
         include_str!("../../docs/rules.md").split("```").filter_map(|b| b.strip_prefix("toml"));
     let loads: Vec<_> = blocks.map(|block| block.parse::<Rules>().is_ok()).collect();
-    assert_eq!(loads, [true, cfg!(feature = "redis")]);
+    assert_eq!(loads, [true, true, cfg!(feature = "redis")]);
 }
 
 #[test]
@@ -235,4 +235,26 @@ fn an_override_that_ends_gives_way_to_the_next_narrowest() {
         admits(&rules, 9, from("10.1.0.1"))
     };
     assert_eq!([3_599, 3_600, 86_399, 86_400].map(after), [4, 3, 3, 2]);
+}
+
+#[test]
+fn an_estimate_is_settled_once() {
+    let rules = rules(&file("quota = '100/day'"));
+    let tab = rules.check("api", &ANYONE.estimate(10)).unwrap().tab();
+    [30, 5].into_iter().for_each(|cost| tab.settle(cost));
+    rules.check("api", &ANYONE.cost(10)).unwrap().tab().settle(1);
+    assert_eq!(remaining(&rules, ANYONE), 60);
+}
+
+#[test]
+fn an_adaptive_limit_falls_on_server_errors() {
+    for (status, falls) in [(404, false), (503, true)] {
+        let (rules, clock) = on_clock(&file("concurrency = { min = 2, max = 500 }"));
+        for _ in 0..100 {
+            let pass = rules.check("api", &ANYONE).unwrap();
+            clock.advance(Duration::from_secs(1));
+            pass.finish(status);
+        }
+        assert_eq!(remaining(&rules, ANYONE) == 2, falls, "{status}");
+    }
 }

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tickgate::ManualClock;
-use tickgate::rules::{Decision, Rules};
+use tickgate::rules::{Caller, CheckError, Decision, RequestKey, Rules};
+use tickgate::{ManualClock, Quota, Reason};
 
-use crate::support::{ALICE, ANYONE, admits, file, rules};
+use crate::support::{ALICE, ANYONE, admits, file, from, refusal, remaining, rules};
 
 fn line(decision: &Decision<'_>) -> String {
     let answer =
@@ -72,4 +72,76 @@ fn offline_rules_book_a_turn_and_need_no_redis() {
     };
     assert_eq!([(); 5].map(|()| delay()), [Some(0), Some(100), Some(200), Some(300), None]);
     assert_eq!([(); 2].map(|()| rules.check("fleet", &ANYONE).is_ok()), [true, false]);
+}
+
+#[tokio::test]
+async fn a_key_from_a_log_reaches_its_client() {
+    let client = from("2001:db8::7").method("GET").uri("/a/b").headers(&[("u", "a|b")]);
+    let missing = RequestKey::Missing("2001:db8::9".parse().unwrap());
+    for (key, typed) in [
+        ("'ip'", RequestKey::from(" 2001:DB8::7")),
+        ("'ip/48'", "2001:db8:0:5::/64".into()),
+        ("'header:u'", "a|b".into()),
+        ("['ip', 'path', 'header:u']", "2001:db8::7|/a/%62/|a\\|b".into()),
+        ("'bearer'", missing),
+    ] {
+        let rules = rules(&file(&format!("quota = '2/day'\nkey = {key}")));
+        let limit = rules.limit("a").unwrap();
+        assert_eq!(admits(&rules, 9, client), 2, "{key}");
+        limit.reset(typed.clone()).await.unwrap();
+        assert_eq!(admits(&rules, 9, client), 2, "{key}");
+        limit.set_override(typed.clone(), Quota::per_day(5)).unwrap();
+        assert_eq!(admits(&rules, 9, client), 3, "{key}");
+        assert!(limit.remove_override(typed).unwrap());
+    }
+}
+
+#[tokio::test]
+async fn a_named_limit_shares_its_budgets_with_requests_through_reloads() {
+    let with = |quota| file(&format!("quota = '{quota}'\nkey = 'header:u'\ntiers.pro = '50/day'"));
+    let rules = rules(&with("9/day"));
+    let limit = rules.limit("a").unwrap();
+    rules.reload(&with("10/day")).unwrap();
+    assert_eq!(limit.check_n("alice", 2).await.unwrap().tightest().remaining(), 8);
+    assert!(limit.charge("alice", 3).await.unwrap());
+    limit.refund("alice", 1).await.unwrap();
+    limit.hold("alice", 5).await.unwrap().settle(2);
+    assert_eq!(remaining(&rules, ALICE), 4);
+    assert_eq!(limit.tier("pro").peek("alice").await.unwrap().remaining(), 44);
+    assert_eq!(limit.reserve("alice", 5, Duration::MAX).await.unwrap(), Duration::from_secs(8_640));
+
+    limit.block_for("bob", Duration::from_secs(60)).await.unwrap();
+    assert_eq!(refusal(&rules, crate::support::BOB).reason(), Reason::Blocked);
+    assert!(matches!(
+        limit.acquire_within("bob", 1, Duration::from_secs(1)).await,
+        Err(CheckError::Denied(_))
+    ));
+    assert!(matches!(limit.reset(()).await, Err(CheckError::Invalid(_))));
+    rules.reload("resources.api = []").unwrap();
+    assert_eq!(limit.peek("alice").await.unwrap_err().to_string(), "unknown limit `a`");
+}
+
+#[tokio::test]
+async fn budgets_gives_a_callers_standing_and_charges_nothing() {
+    let rules = rules(
+        "limits.user = { quota = '9/day', key = 'header:u', when_missing = 'skip', tiers.pro = '20/day' }
+         limits.search = { quota = '5/day', key = 'ip', when = { method = 'GET', path = '/search' } }
+         limits.stranger = { quota = '3/day', key = 'ip', unless.has = 'header:u' }
+         limits.per_path = { quota = '7/day', key = 'path' }
+         limits.trial = { quota = '1/day', shadow = true }
+         resources.api = ['user', 'search', 'stranger', 'per_path', 'trial']",
+    );
+    let standing = async |caller: Caller<'_>| {
+        let budgets = rules.budgets("api", &caller).await.unwrap();
+        Vec::from_iter(
+            budgets.iter().map(|it| format!("{} {}", it.name().unwrap(), it.remaining())),
+        )
+        .join(", ")
+    };
+    let alice = ALICE.address([192, 0, 2, 1]).tier("pro");
+    assert_eq!(admits(&rules, 2, alice.method("GET").uri("/search")), 2);
+    for _ in 0..2 {
+        assert_eq!(standing(alice).await, "user 18, search 3");
+    }
+    assert_eq!(standing(from("192.0.2.1").method("GET").uri("/")).await, "stranger 3, per_path 7");
 }

@@ -11,6 +11,7 @@ use super::settings::Settings;
 use crate::algorithm::Verdict;
 use crate::limiter::Summary;
 use crate::request::asks::Asks;
+use crate::request::charges::RequestTab;
 use crate::request::client::{Client, Request};
 use crate::request::fields::{Policy, Standing};
 use crate::request::message::Message;
@@ -167,12 +168,12 @@ impl<H: Head, M: Message> Incoming<'_, H, M> {
         asks: &mut Asks<'_>,
         summary: &Summary,
     ) -> Option<Box<OnResponse<H>>> {
-        let Settings { fields, refund_if, adds_extensions, .. } = self.settings;
-        let (permits, charges) = (asks.take_permits(), asks.take_charges(refund_if.is_some()));
-        let tells_handler = *adds_extensions || summary.shadowed.is_some();
+        let Settings { fields, refund_if, adds_extensions, is_estimate, .. } = self.settings;
+        let (permits, charges) = asks.keep(refund_if.is_some());
+        let tells_handler = *adds_extensions || *is_estimate || summary.shadowed.is_some();
         // `remaining` is `None` if every limit is in shadow mode.
         let fields = fields.filter(|_| summary.remaining.is_some());
-        if fields.is_none() && !tells_handler && permits.is_empty() && charges.is_empty() {
+        if fields.is_none() && !tells_handler && permits.is_empty() && charges.is_none() {
             return None;
         }
         let for_handler = tells_handler.then(|| {
@@ -180,6 +181,7 @@ impl<H: Head, M: Message> Incoming<'_, H, M> {
             Box::new(ForHandler {
                 address: address.map(|address| ClientAddress(address.ip())),
                 allowed: adds_extensions.then_some(Allowed(summary.tightest)),
+                tab: is_estimate.then(|| charges.clone().unwrap_or_else(RequestTab::empty)),
                 shadowed: summary.shadowed.map(Denied),
             })
         });
@@ -226,6 +228,11 @@ impl<H: Head, M: Message> Request for Incoming<'_, H, M> {
     #[inline]
     fn cost(&self) -> u64 {
         self.settings.cost.as_ref().zip(self.head).map_or(1, |(cost, head)| cost(head))
+    }
+
+    #[inline]
+    fn is_estimate(&self) -> bool {
+        self.settings.is_estimate
     }
 
     #[inline]

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 #[cfg(feature = "redis")]
 use crate::redis::{SharedKey, SharedLimiter};
-use crate::request::limit::Store;
 use crate::request::local::Local;
 #[cfg(feature = "redis")]
-use crate::request::shared::{Quotas, Shared};
+use crate::request::shared::Shared;
+use crate::request::store::Store;
 use crate::{AsKey, KeyedLimiter, Limiter};
 
 /// A limiter with its type of key forgotten.
@@ -67,7 +67,7 @@ fn keyed<K: 'static>(limiter: KeyedLimiter<K>) -> Local {
 #[cfg(feature = "redis")]
 impl<K: SharedKey> KeyedBy<K> for SharedLimiter {
     fn erase(self) -> Erased {
-        Erased(Store::Shared(Shared::new(Arc::new(Quotas::new(self)), "", false)))
+        Erased(Store::Shared(Shared { limiter: self, ask_by_key: None }))
     }
 }
 
@@ -83,7 +83,7 @@ impl<Q: SharedKey> AcceptsKey<Q> for SharedLimiter {
                 find(head, &mut |key| found = Some(limiter.ask(key, cost)));
                 found
             })),
-            ..Shared::new(Arc::new(Quotas::new(self)), "", false)
+            limiter: self,
         }))
     }
 }

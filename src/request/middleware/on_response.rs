@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::head::Head;
 use super::refusal::GRPC_STATUS;
 use super::settings::FromHead;
-use crate::request::charges::{Charges, Permits, Unsent};
+use crate::request::charges::{Permits, RequestTab, Unsent};
 use crate::request::fields::{ResponseHeaders, Standing};
 use crate::{Allowed, Denied};
 
@@ -25,6 +25,7 @@ pub(crate) trait Extensions {
 pub(super) struct ForHandler {
     pub(super) address: Option<ClientAddress>,
     pub(super) allowed: Option<Allowed>,
+    pub(super) tab: Option<RequestTab>,
     /// What a limit in shadow mode would have said.
     pub(super) shadowed: Option<Denied>,
 }
@@ -34,7 +35,7 @@ pub(crate) struct OnResponse<H: Head> {
     pub(super) for_handler: Option<Box<ForHandler>>,
     pub(super) standing: Option<Standing>,
     pub(super) refund_if: Option<Arc<FromHead<H::Response, bool>>>,
-    pub(super) charges: Charges,
+    pub(super) charges: Option<RequestTab>,
     pub(super) permits: Permits,
 }
 
@@ -44,7 +45,7 @@ impl<H: Head> Default for OnResponse<H> {
             for_handler: None,
             standing: None,
             refund_if: None,
-            charges: Charges::default(),
+            charges: None,
             permits: Permits::default(),
         }
     }
@@ -55,29 +56,33 @@ impl<H: Head> OnResponse<H> {
         let Some(told) = self.for_handler.take() else { return };
         told.address.map(|address| extensions.add(address));
         told.allowed.map(|allowed| extensions.add(allowed));
+        told.tab.map(|tab| extensions.add(tab));
         told.shadowed.map(|denied| extensions.add(denied));
     }
 
     /// Gives back the charges that this response earns. Send the rest before the response leaves,
     /// so that the client's next request finds them back.
     pub(crate) fn refund(
-        &mut self,
+        &self,
         response: &H::Response,
         status: u16,
         headers: &impl ResponseHeaders,
     ) -> Unsent {
-        if self.charges.is_empty() {
-            return Unsent::default();
-        }
+        let Some(charges) = &self.charges else { return Unsent::default() };
         // A gRPC call that failed still has the status 200.
         let status =
             Some(status).filter(|_| headers.first(&GRPC_STATUS).is_none_or(|it| it == b"0"));
-        self.charges.refund(status, self.refund_if.as_ref().is_some_and(|test| test(response)))
+        charges.refund(status, self.refund_if.as_ref().is_some_and(|test| test(response)))
+    }
+
+    /// The service gave an error in place of a response.
+    pub(crate) fn fail(mut self: Box<Self>) {
+        self.permits.fail();
     }
 
     /// Writes the fields, and returns what must last as long as the body.
     pub(crate) fn finish(
-        self: Box<Self>,
+        mut self: Box<Self>,
         status: u16,
         headers: &mut impl ResponseHeaders,
     ) -> Option<Box<Self>> {
@@ -85,6 +90,7 @@ impl<H: Head> OnResponse<H> {
         if let Some(standing) = self.standing.as_ref().filter(|_| !(300..400).contains(&status)) {
             standing.write(headers);
         }
+        self.permits.end_with(status);
         (!self.permits.is_empty()).then_some(self)
     }
 }

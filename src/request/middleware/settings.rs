@@ -33,6 +33,7 @@ pub(crate) struct Settings<H: Head> {
     pub(super) fields: Option<Fields>,
     pub(super) jitter: Nanos,
     pub(super) adds_extensions: bool,
+    pub(super) is_estimate: bool,
     pub(super) peer: Option<Arc<FromHead<H, Option<IpAddr>>>>,
     pub(super) cost: Option<Arc<FromHead<H, u64>>>,
     pub(super) tier: Option<Arc<NameFromHead<H>>>,
@@ -122,6 +123,7 @@ impl<H: Head> Middleware<H> {
             fields: None,
             jitter: 0,
             adds_extensions: false,
+            is_estimate: false,
             peer: None,
             cost: None,
             tier: None,
@@ -144,6 +146,13 @@ impl<H: Head> Middleware<H> {
     /// What each request costs; 1 by default. A request that costs nothing always passes.
     pub fn cost(self, cost: impl Fn(&H) -> u64 + Send + Sync + 'static) -> Self {
         self.set_reader(|settings| settings.cost = Some(Arc::new(cost)))
+    }
+
+    /// As [`cost`](Self::cost), for a cost that is known only afterwards. The handler finds a
+    /// [`RequestTab`](crate::request::RequestTab) in the request's extensions, and settles it, say
+    /// when its stream ends.
+    pub fn estimate(self, estimate: impl Fn(&H) -> u64 + Send + Sync + 'static) -> Self {
+        self.cost(estimate).set(|settings| settings.is_estimate = true)
     }
 
     /// Names each request's [tier](crate::KeyedLimiter::set_tier). A limit that has no tier of that

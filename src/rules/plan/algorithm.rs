@@ -103,6 +103,15 @@ impl Choice {
                 let factor = fields.read("cold_factor", Node::fraction)?;
                 factor.map_or(warm_up, |factor| warm_up.cold_factor(factor)).into()
             }
+            Self::Concurrency if fields.get("concurrency").is_some_and(Node::is_table) => {
+                let bounds = amount.fields(&["min", "max"])?;
+                let bounds =
+                    bounds.read("min", at_least_one)?.zip(bounds.read("max", at_least_one)?);
+                let (min, max) = bounds.ok_or_else(|| {
+                    amount.error("expected both bounds, as in { min = 2, max = 500 }")
+                })?;
+                Concurrency::adaptive(min, max).into()
+            }
             Self::Concurrency => match amount.as_text().map(str::parse::<Quota>) {
                 Some(Ok(quota)) if quota.is_unlimited() => {
                     Algorithm::from(quota).replacing(&Concurrency::new(0).into())?

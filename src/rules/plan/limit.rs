@@ -9,17 +9,18 @@ use super::condition::read_conditions;
 use super::key::read_key;
 use super::node::{Node, at_least_one};
 use super::overrides::Exceptions;
+use super::shared::{Server, Sharing};
 use crate::request::{
     Condition, KeySource, Local, Part, Prefixes, RequestLimit, Statuses, Store, WhenMissing,
     default_max_wait,
 };
-use crate::rules::RulesBuilder;
+use crate::rules::builder::RulesBuilder;
 use crate::time::{Nanos, nanos};
 use crate::{Algorithm, ConfigError, WhenFull};
 
 pub(super) const NEEDS_REDIS: &str = "if tickgate is built with the feature `redis`";
 
-pub(crate) const FIELDS: &[&str] = &[
+const FIELDS: &[&str] = &[
     "quota",
     "concurrency",
     "key",
@@ -61,13 +62,20 @@ const WHEN_FULL: [(&str, WhenFull); 3] = [
     ("admit", WhenFull::Admit),
 ];
 
+/// What a limit takes from the rest of the file, and from the builder.
+pub(super) struct Context<'a> {
+    pub(super) prefixes: Prefixes,
+    pub(super) server: Option<&'a Server>,
+    pub(super) options: &'a RulesBuilder,
+}
+
 pub(crate) struct LimitPlan {
     pub(crate) algorithm: Algorithm,
     pub(crate) exceptions: Exceptions,
     pub(crate) key: KeySource,
     pub(crate) max_wait: Nanos,
     pub(crate) max_queue: Option<u32>,
-    pub(crate) shared: bool,
+    pub(crate) sharing: Option<Sharing>,
     pub(crate) shadow: bool,
     pub(crate) max_keys: Option<usize>,
     pub(crate) when_full: WhenFull,
@@ -80,11 +88,8 @@ pub(crate) struct LimitPlan {
 }
 
 impl LimitPlan {
-    pub(super) fn read(
-        table: &Node<'_>,
-        prefixes: Prefixes,
-        options: &RulesBuilder,
-    ) -> Result<Self, ConfigError> {
+    pub(super) fn read(table: &Node<'_>, context: &Context<'_>) -> Result<Self, ConfigError> {
+        let Context { prefixes, server, options } = *context;
         let fields = table.fields(FIELDS)?;
         let (choice, amount) = read_algorithm(table, &fields)?;
         let conditions = |name| fields.read(name, |node| read_conditions(node, prefixes));
@@ -118,11 +123,7 @@ impl LimitPlan {
             NEEDS_REDIS,
         )?;
         fields.only_if(shared, &["leased", "when_down", "servers"], "with `shared = true`")?;
-        fields.only_if(
-            !shared,
-            &["max_wait", "concurrency", "lockout", "when_full"],
-            "to a limit that is not shared",
-        )?;
+        fields.only_if(!shared, &["when_full"], "to a limit that is not shared")?;
 
         let read_amount = |amount: &Node<'_>| choice.read(&fields, amount);
         let algorithm = read_amount(&amount)?;
@@ -134,13 +135,21 @@ impl LimitPlan {
         fields.read("overrides", |table| {
             exceptions.read_overrides(table, (&key, prefixes), &options.clock, &read_amount)
         })?;
+        if algorithm.adaptive_bounds().is_some() && (shared || fields.get("key").is_some()) {
+            return Err(amount.error("an adaptive limit is for one backend as this process sees it, so it has no `key` and is not `shared`"));
+        }
+        let others = exceptions.tiers.values().chain(exceptions.by_key.values()).copied();
+        let sharing = fields.get("shared").filter(|_| shared);
+        let sharing = sharing
+            .map(|place| Sharing::read(&fields, place, server, (algorithm, others)))
+            .transpose()?;
         Ok(Self {
             algorithm,
             exceptions,
             key,
             max_wait,
             max_queue: fields.read("max_queue", at_least_one)?,
-            shared,
+            sharing: sharing.filter(|_| !options.is_offline),
             shadow: fields.flag("shadow")?,
             max_keys: fields.read("max_keys", at_least_one)?,
             when_full: fields
@@ -155,8 +164,12 @@ impl LimitPlan {
             refund_on: fields
                 .read("refund_on", |node| node.each(read_statuses))?
                 .map(Statuses::from),
-            ignores_cost: fields.flag("ignore_cost")?,
+            ignores_cost: fields.flag("ignore_cost")? || !is_rate,
         })
+    }
+
+    pub(crate) fn has_key(&self) -> bool {
+        !self.key.parts().is_empty()
     }
 
     /// The limit as requests meet it, once its limiters are built.

@@ -6,20 +6,19 @@ mod key;
 mod limit;
 mod node;
 mod overrides;
+#[cfg_attr(not(feature = "redis"), path = "no_redis.rs")]
+mod shared;
 
 use std::collections::BTreeMap;
 
 use condition::{read_network, read_networks};
-#[cfg(feature = "redis")]
-pub(super) use limit::FIELDS;
 pub(super) use limit::LimitPlan;
-use limit::NEEDS_REDIS;
-#[cfg(feature = "redis")]
-pub(super) use node::at_least_one;
-use node::suggestion;
-pub(super) use node::{Fields, Node};
+use limit::{Context, NEEDS_REDIS};
+use node::{Fields, Node, suggestion};
+pub(super) use overrides::Exceptions;
+pub(super) use shared::Server;
 
-use super::RulesBuilder;
+use super::builder::RulesBuilder;
 use crate::ConfigError;
 use crate::request::{Addressing, MAX_LIMITS, Networks, quoted};
 
@@ -48,7 +47,7 @@ pub(super) struct Plan {
     pub(super) limits: BTreeMap<Box<str>, LimitPlan>,
     pub(super) resources: BTreeMap<Box<str>, Vec<Box<str>>>,
     #[cfg(feature = "redis")]
-    pub(super) sharing: super::shared::Sharing,
+    pub(super) server: Option<Server>,
 }
 
 impl Plan {
@@ -71,10 +70,11 @@ impl Plan {
                 &["redis_deadline", "redis_prefix"],
                 "with `redis`",
             )?;
-            let limits = top.read("limits", |limits| read_limits(limits, &addressing, options))?;
-            let limits = limits.unwrap_or_default();
-            #[cfg(feature = "redis")]
-            let sharing = super::shared::Sharing::read(&top, &limits)?;
+            let server = top.read("redis", |url| Server::read(&top, url))?;
+            let context =
+                Context { prefixes: addressing.prefixes, server: server.as_ref(), options };
+            let limits =
+                top.read("limits", |limits| read_limits(limits, &context))?.unwrap_or_default();
             let resources =
                 top.read("resources", |resources| read_resources(resources, &limits))?;
             // So that a file which is empty while an editor saves it does not lift every limit.
@@ -95,7 +95,7 @@ impl Plan {
                     limits,
                     resources,
                     #[cfg(feature = "redis")]
-                    sharing,
+                    server,
                 }),
             }
         })
@@ -136,8 +136,7 @@ fn read_exempt(list: &Node<'_>) -> Result<Networks, ConfigError> {
 
 fn read_limits(
     table: &Node<'_>,
-    addressing: &Addressing,
-    options: &RulesBuilder,
+    context: &Context<'_>,
 ) -> Result<BTreeMap<Box<str>, LimitPlan>, ConfigError> {
     let entries = table.entries()?;
     if let Some((_, extra)) = entries.get(MAX_LIMITS_IN_FILE) {
@@ -152,7 +151,7 @@ fn read_limits(
                 "expected a name of 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_`, `-` and `.`"
             )));
         }
-        let plan = LimitPlan::read(limit, addressing.prefixes, options)?;
+        let plan = LimitPlan::read(limit, context)?;
         tiers += plan.exceptions.tiers.len();
         if tiers > MAX_TIERS_IN_FILE {
             return Err(limit.error(format_args!("a file has at most {MAX_TIERS_IN_FILE} tiers")));
@@ -180,13 +179,6 @@ fn read_resources(
                 return Err(item.error(format_args!("a resource has at most {MAX_LIMITS} limits")));
             }
             listed.push(limit.into());
-        }
-        let plans = || listed.iter().map(|limit| &limits[limit]);
-        if plans().any(|plan| plan.shared) && plans().any(|plan| plan.max_wait > 0) {
-            return Err(resource.error(
-                "a resource with a shared limit cannot hold requests; \
-                 give the limit that holds them a resource of its own",
-            ));
         }
         Ok((Box::from(*name), listed))
     };

@@ -142,3 +142,42 @@ async fn only_failed_logins_count() {
         assert_eq!(server.status("/", &[]).await, 429);
     }
 }
+
+#[tokio::test]
+async fn a_handler_settles_the_estimate_when_its_stream_ends() {
+    for estimate in [0, 10, 50] {
+        let (tokens, requests, streams) =
+            (direct(quota("100/day")), direct(quota("9/day")), Streams::default());
+        let limits = Middleware::new([
+            Limit::everyone(tokens.clone()),
+            Limit::everyone(requests.clone()).ignore_cost(),
+        ]);
+        let server = serve_streams(limits.estimate(move |_| estimate), streams.clone()).await;
+        let response = server.open("/stream", &[]).await;
+        assert_eq!(tokens.peek().remaining(), 100 - estimate);
+        streams.end_all();
+        response.into_body().collect().await.unwrap();
+        assert_eq!(
+            (tokens.peek().remaining(), requests.peek().remaining()),
+            (70, 9 - estimate.min(1))
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_adaptive_limit_falls_on_server_errors() {
+    for (path, falls) in [("/status/404", false), ("/status/503", true)] {
+        let clock = ManualClock::new();
+        let backend = Limiter::builder(Concurrency::adaptive(2, 500)).clock(clock.clone()).build();
+        let takes_a_second = move |_: &_| {
+            clock.advance(Duration::from_secs(1));
+            false
+        };
+        let limits = [Limit::everyone(backend.clone()), Limit::everyone(direct(quota("999/s")))];
+        let server = serve(Middleware::new(limits).refund_if(takes_a_second)).await;
+        for _ in 0..100 {
+            server.get(path, &[]).await;
+        }
+        assert_eq!(backend.peek().limit() == 2, falls, "{path}");
+    }
+}

@@ -1,6 +1,6 @@
 //! The tests that every framework runs. Its server answers `ok`, except on these routes:
 //!
-//! - `/stream` has a body that lasts until the test ends it;
+//! - `/stream` has a body that lasts until the test ends it, and then settles any tab at 30;
 //! - `/status/CODE` answers with that status;
 //! - `/told` answers with what the handler finds in the request's extensions.
 //!

@@ -7,9 +7,9 @@ use tickgate::redis::{Redis, SharedLimiter};
 use tickgate::request::Fields;
 use tickgate::rules::{Caller, CheckError, Rules};
 
-use super::{Limit, Middleware, from_rules, path, query, serve};
+use super::{Limit, Middleware, from_rules, path, query, serve, serve_streams};
 use crate::redis_server::Server as RedisServer;
-use crate::support::{Account, Server, direct, header, quota};
+use crate::support::{Account, Server, Streams, direct, header, quota};
 
 const ALICE: &[(&str, &str)] = &[("u", "alice")];
 
@@ -60,6 +60,7 @@ async fn two_servers_share_each_kind_of_key() {
 async fn a_shared_refusal_has_its_fields_and_charges_no_local_limit() {
     let redis = RedisServer::start();
     let (users, here) = (limiter(&redis, "user", "2/min"), direct(quota("50/s")));
+    users.set_tier("pro", quota("4/min")).unwrap();
     let shared = Limit::by_header("u", users);
     let layer = Middleware::new([Limit::everyone(here.clone()), shared]);
     let server = serve(layer.tier(query).fields(Fields::Ietf)).await;
@@ -71,7 +72,8 @@ async fn a_shared_refusal_has_its_fields_and_charges_no_local_limit() {
     assert_eq!(fields, ["30", r#""user";q=2;w=60"#, r#""user";a=0;w=30;r=0;t=30"#].map(Some));
     assert_eq!(server.admits(9, "/", &[]).await, 2);
     assert_eq!(server.admits(9, "/", &[("u", "127.0.0.1")]).await, 2);
-    assert_eq!(here.peek().remaining(), 44);
+    assert_eq!(server.admits(9, "/?pro", &[("u", "bob")]).await, 4);
+    assert_eq!(here.peek().remaining(), 40);
 }
 
 #[tokio::test]
@@ -86,12 +88,43 @@ async fn only_failed_logins_count_in_redis() {
     }
 }
 
-#[test]
-#[should_panic = "cannot hold requests"]
-fn a_layer_cannot_both_share_and_hold() {
-    let shared = SharedLimiter::new(&Redis::new("redis://127.0.0.1").unwrap(), "a", quota("1/s"));
-    let holding = Limit::everyone(direct(quota("1/s"))).max_wait(Duration::from_secs(1));
-    let _ = Middleware::new([Limit::everyone(shared.unwrap()), holding]);
+#[tokio::test]
+async fn a_resource_both_holds_requests_and_shares_a_limit() {
+    let redis = RedisServer::start();
+    let text = file(&redis.url(), "concurrency = 1\nmax_wait = '20s'")
+        .replace("'500/day'", "'500/day'\nmax_wait = '1s'");
+    let streams = Streams::default();
+    let server = async || {
+        serve_streams(from_rules(&text.parse().unwrap(), "api").unwrap(), streams.clone()).await
+    };
+    let (first, second) = (server().await, server().await);
+
+    let _streaming = first.open("/stream", &[]).await;
+    let held = tokio::spawn(second.status("/", &[]));
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    assert!(!held.is_finished());
+    streams.end_all();
+    assert_eq!(held.await.unwrap(), 200);
+}
+
+#[tokio::test]
+async fn a_shared_estimate_is_settled_and_a_shared_key_is_unblocked() {
+    let redis = RedisServer::start();
+    let text = file(&redis.url(), "quota = '100/day'\nkey = 'header:u'\nlockout = '1h'");
+    let (rules, streams) = (serve_file(&text).await.1, Streams::default());
+    let server =
+        serve_streams(from_rules(&rules, "api").unwrap().estimate(|_| 10), streams.clone()).await;
+    let _streaming = server.open("/stream", ALICE).await;
+    streams.end_all();
+
+    let limit = serve_file(&text).await.1.limit("a").unwrap();
+    let settled = async { while limit.peek("alice").await.unwrap().remaining() != 70 {} };
+    tokio::time::timeout(Duration::from_secs(20), settled).await.unwrap();
+    assert_eq!(server.admits(7, "/", ALICE).await, 7);
+    let Err(CheckError::Denied(denied)) = limit.check("alice").await else { panic!() };
+    assert_eq!(denied.reason(), tickgate::Reason::Blocked);
+    limit.reset("alice").await.unwrap();
+    assert_eq!(server.admits(1, "/", ALICE).await, 1);
 }
 
 #[tokio::test]
@@ -148,9 +181,11 @@ fn what_cannot_be_shared_is_named_with_its_line() {
     let with = |limit| file("redis://127.0.0.1", limit);
     let good = with("quota = '1/s'");
     for (text, start) in [
-        (with("concurrency = 1"), "line 5: limits.a.concurrency: applies only to a limit that"),
-        (with("max_wait = '1s'\nquota = '1/s'"), "line 5: limits.a.max_wait: applies only to"),
-        (with("algorithm = 'sliding_window'\nquota = '1/s'"), "line 4: limits.a.shared: "),
+        (
+            with("when_full = 'admit'\nquota = '1/s'\nkey = 'ip'"),
+            "line 5: limits.a.when_full: applies only to",
+        ),
+        (with("algorithm = 'warm_up'\nwarm_up = '1s'\nquota = '1/s'"), "line 4: limits.a.shared: "),
         (
             with("when_down = 'local_share'\nquota = '1/s'"),
             "line 5: limits.a.when_down: expected the",
@@ -159,10 +194,6 @@ fn what_cannot_be_shared_is_named_with_its_line() {
         (good.replace("redis://", "http://"), "line 1: redis: "),
         (good.replace("redis = ", "#"), "line 2: redis_deadline: applies only with `redis`"),
         (good.replace("redis", "#"), "line 4: limits.a.shared: a shared limit needs `redis ="),
-        (
-            good.replace("'500/day'", "'1/s'\nmax_wait = '1s'"),
-            "line 10: resources.api: a resource with",
-        ),
     ] {
         let error = text.parse::<Rules>().unwrap_err().to_string();
         assert!(error.starts_with(start), "{error}");
