@@ -7,7 +7,7 @@ use tickgate::tower::RateLimitLayer;
 
 use super::http::{prepared, send};
 use super::*;
-use crate::verbs::{Config, KEYS, Setup, Who};
+use crate::verbs::{Config, KEYS, Nanos, SECOND, Setup, Who};
 
 pub struct RulesFile {
     rules: Rules,
@@ -72,7 +72,7 @@ fn file(setup: &Setup, config: &Config) -> String {
         main += &format!("starting_at = {level}\n");
     }
     if setup.lockout > 0 {
-        main += &format!("lockout = '{}ns'\n", setup.lockout);
+        main += &format!("lockout = {}\n", time(setup.lockout));
     }
     if setup.is_small {
         main += &format!("max_keys = {}\n", KEYS + 1);
@@ -94,12 +94,16 @@ fn limit(setting: Setting) -> String {
         Kind::Gcra => "'token_bucket'".into(),
         Kind::Stepped => "'token_bucket'\nstepped = true".into(),
         Kind::Leaky { at_once } => format!("'leaky_bucket'\nat_once = {at_once}\nmax_wait = '0s'"),
-        Kind::WarmUp { over } => format!("'warm_up'\nwarm_up = '{over}ns'"),
+        Kind::WarmUp { over } => format!("'warm_up'\nwarm_up = {}", time(over)),
         Kind::FixedWindow => "'fixed_window'".into(),
         Kind::SlidingWindow => "'sliding_window'".into(),
         Kind::SlidingLog => "'sliding_log'".into(),
     };
     format!("quota = {}\nalgorithm = {algorithm}\n", amount(setting))
+}
+
+fn time(span: Nanos) -> String {
+    format!("'{}s {}ns'", span / SECOND, span % SECOND)
 }
 
 fn amount(Setting(kind, quota): Setting) -> String {

@@ -156,6 +156,11 @@ impl Account {
         &times[times.partition_point(|time| time + self.period <= at)..]
     }
 
+    /// Whether it is as good as new: nothing is spent, and a warm-up has cooled.
+    pub fn is_idle(&self, at: Nanos) -> bool {
+        self.spent(at) == 0 && self.warmth(at) <= 4.0 * self.warmth_error().abs()
+    }
+
     pub fn remaining(&self, at: Nanos) -> i128 {
         match self.limit() {
             UNLIMITED => UNLIMITED,

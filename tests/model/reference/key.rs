@@ -70,7 +70,7 @@ impl Key {
         if old.is_like(&new) {
             return self.account = old.carried_into(new, now);
         }
-        self.set_aside.retain(|earlier| earlier.account.spent(now) > 0);
+        self.set_aside.retain(|earlier| !earlier.account.is_idle(now));
         let earlier = self.set_aside.iter().enumerate().filter(|&(nth, earlier)| {
             earlier.account.is_like(&new)
                 || (earlier.is_cut && earlier.account.period == new.period)
@@ -88,7 +88,7 @@ impl Key {
         // A log that keeps its period keeps all its entries, so there is nothing to come back to.
         let are_logs = matches!((&old.state, &new.state), (State::Log(_), State::Log(_)));
         let loses_nothing = (are_logs && old.period == new.period) || old.kind == Kind::Concurrency;
-        if old.spent(now) > 0 && !loses_nothing {
+        if !old.is_idle(now) && !loses_nothing {
             self.set_aside.insert(0, SetAside { is_cut: is_cut(&old), account: old, since: now });
             self.set_aside.truncate(MAX_SET_ASIDE);
         }
@@ -115,11 +115,11 @@ impl Key {
         }
     }
 
-    /// Spends `cost` at `due`, and locks the key out if that leaves it nothing.
+    /// Spends `cost` at `due`, and locks the key out from now if that leaves it nothing then.
     pub fn spend(&mut self, now: Nanos, due: Nanos, cost: i128, lockout: Nanos) {
         self.account.spend(due, cost);
-        if cost > 0 && self.account.remaining(now) == 0 {
-            self.block(now, lockout, true);
+        if cost > 0 && lockout > 0 && self.account.remaining(due) == 0 {
+            self.block(now, due - now + lockout, true);
         }
     }
 

@@ -120,14 +120,15 @@ impl Model {
             }
             // Which of two light keys a full table forgets is up to the library.
             Verb::Flood { stay: true } => {
-                let is_idle = |account: &Account| account.spent(self.now) == 0;
-                let is_light = |key: &Key| {
-                    matches!(key.account.kind, Kind::WarmUp { .. } | Kind::Leaky { .. })
-                        || (key.account.remaining(self.now) > 0
-                            && !(is_idle(&key.account)
-                                && key.set_aside.iter().all(|earlier| is_idle(&earlier.account))))
+                let is_idle = |key: &Key| {
+                    key.account.is_idle(self.now)
+                        && key.set_aside.iter().all(|earlier| earlier.account.is_idle(self.now))
                 };
-                self.newcomer().limit() > 1 && !self.main.keys.iter().any(is_light)
+                let is_spent = |key: &Key| {
+                    key.account.remaining(self.now) == 0 || key.blocked_until > self.now
+                };
+                self.newcomer().limit() > 1
+                    && self.main.keys.iter().all(|key| is_idle(key) || is_spent(key))
             }
             _ => true,
         };
