@@ -5,7 +5,7 @@ use tickgate::Quota;
 
 use crate::verbs::*;
 
-const PERIODS: [Nanos; 5] = [SECOND / 4, SECOND, 60 * SECOND, 3_600 * SECOND, DAY];
+const PERIODS: [Nanos; 6] = [SECOND / 1_000, SECOND / 4, SECOND, 60 * SECOND, 3_600 * SECOND, DAY];
 /// The arms of `Dice::verb` and `Dice::change`, each as often as it should come up.
 const VERBS: &str = "advance advance advance approach approach peek peek check check check reserve \
     reserve cancel cancel charge refund reset permit request request start start finish finish acquire \
@@ -22,11 +22,11 @@ const THEMES: [&str; 8] = [
 ];
 const CHANGES: [&str; 6] = ["quota", "reconfigure", "tier", "override", "remove", "shadow"];
 
-pub fn case(seed: u64) -> (Setup, Vec<Verb>) {
+pub fn case(seed: u64, store: Store) -> (Setup, Vec<Verb>) {
     let mut rng = Rng::with_seed(seed);
     let (period, scale) = (rng.choice(PERIODS).unwrap(), rng.choice([1, 1, 1, 100]).unwrap());
     let mut dice =
-        Dice { rng, period, scale, kind: Kind::Gcra, has_tiers: false, quotas: Vec::new() };
+        Dice { rng, store, period, scale, kind: Kind::Gcra, has_tiers: false, quotas: Vec::new() };
     dice.kind = dice.any_kind();
     // Each case leaves some verbs out and stresses others, so that they meet more often.
     let stressed = dice.pick(THEMES).split_whitespace().cycle().take(24);
@@ -37,22 +37,25 @@ pub fn case(seed: u64) -> (Setup, Vec<Verb>) {
     let second = dice.any_kind();
     // A table finds its lightest key only within a tier, and a starting level is for one quota.
     dice.has_tiers = !dice.one_in(3);
-    let is_plain = !dice.has_tiers && !arms.iter().any(|arm| ["override", "reload"].contains(arm));
-    let has_level = is_plain && matches!(main.0, Kind::Gcra | Kind::Stepped);
+    let is_plain =
+        !dice.has_tiers && !arms.iter().any(|arm| ["override", "reload", "flood"].contains(arm));
+    let has_level =
+        is_plain && store == Store::Memory && matches!(main.0, Kind::Gcra | Kind::Stepped);
     let setup = Setup {
+        store,
         main,
         second: match dice.one_in(3) {
             true => Setting(Kind::Gcra, Quota::per_second(1_000)),
             false => Setting::new(second, dice.rate(second)),
         },
-        built_at: dice.pick([0, 20_000 * DAY, 20_000 * DAY + period * 3 / 8]),
+        built_at: dice.pick([0, 20_000 * DAY, 20_000 * DAY + period * 3 / 10]),
         lockout: if main.0 != Kind::Concurrency && dice.one_in(6) {
             dice.span().min(DAY)
         } else {
             0
         },
         starting_level: has_level.then(|| dice.rng.i128(0..=main.1.burst().into())),
-        is_small: !dice.has_tiers && !has_level,
+        is_small: !dice.has_tiers && !has_level && store == Store::Memory,
     };
     let verbs = (0..dice.rng.usize(10..60)).map(|_| {
         let arm = arms[dice.rng.usize(..arms.len())];
@@ -64,6 +67,7 @@ pub fn case(seed: u64) -> (Setup, Vec<Verb>) {
 /// Most of a case's quotas have its period and its kind, and counts near its scale.
 struct Dice {
     rng: Rng,
+    store: Store,
     period: Nanos,
     scale: i128,
     kind: Kind,
@@ -145,7 +149,10 @@ impl Dice {
 
     fn rate_kind(&mut self) -> Kind {
         let leaky = Kind::Leaky { at_once: self.pick([1, 1, 3]) };
-        let warm_up = Kind::WarmUp { over: self.pick([1, 4]) * self.period };
+        let warm_up = match self.store {
+            Store::Memory => Kind::WarmUp { over: self.pick([1, 4]) * self.period },
+            Store::Redis => Kind::Gcra,
+        };
         let (fixed, sliding, log) = (Kind::FixedWindow, Kind::SlidingWindow, Kind::SlidingLog);
         self.pick([Kind::Gcra, Kind::Gcra, Kind::Stepped, leaky, warm_up, fixed, sliding, log])
     }
@@ -179,7 +186,7 @@ impl Dice {
         let span = self.period * self.pick([1, 1, 2, 2, 4, 5, 8, 10, 20, 30, 50]) / 20;
         match self.rng.u8(..40) {
             0 => self.pick([30 * DAY, 5 * YEAR, 13 * YEAR, 19 * YEAR]),
-            1..12 => self.rng.i128(0..span),
+            1..12 => self.rng.i128(0..span / self.store.tick()) * self.store.tick(),
             _ => span,
         }
     }

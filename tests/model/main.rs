@@ -15,37 +15,55 @@ mod places;
 mod reference;
 mod run;
 mod seams;
+#[cfg(feature = "redis")]
+#[path = "../redis/server.rs"]
+mod server;
 mod verbs;
 
 use places::{Layer, Library, RulesFile};
 use run::agrees;
+use verbs::Store;
 
 #[test]
 fn direct() {
-    agrees(Library::direct);
+    agrees(Store::Memory, Library::direct);
 }
 
 #[test]
 fn keyed_by_integer() {
-    agrees(Library::by_integer);
+    agrees(Store::Memory, Library::by_integer);
 }
 
 #[test]
 fn keyed_by_address() {
-    agrees(Library::by_address);
+    agrees(Store::Memory, Library::by_address);
 }
 
 #[test]
 fn keyed_by_text() {
-    agrees(Library::by_text);
+    agrees(Store::Memory, Library::by_text);
 }
 
 #[test]
 fn tower_layer() {
-    agrees(Layer::new);
+    agrees(Store::Memory, Layer::new);
 }
 
 #[test]
 fn rules_file() {
-    agrees(RulesFile::new);
+    agrees(Store::Memory, RulesFile::local);
+}
+
+#[cfg(feature = "redis")]
+#[test]
+fn redis() {
+    let server = server::Server::start();
+    agrees(Store::Redis, |setup, clock| places::Shared::new(&server.url(), setup, clock));
+}
+
+#[cfg(feature = "redis")]
+#[test]
+fn rules_file_in_redis() {
+    let server = server::Server::start();
+    agrees(Store::Redis, |setup, clock| RulesFile::shared(&server.url(), setup, clock));
 }

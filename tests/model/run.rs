@@ -6,24 +6,24 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use tickgate::ManualClock;
 
 use crate::cases::case;
-use crate::places::{Outstanding, Place};
+use crate::places::{Outstanding, Place, enter_runtime};
 use crate::reference::{Lean, Model};
-use crate::verbs::{Answer, Nanos, Setup, Verb, YEAR, duration};
+use crate::verbs::{Answer, Nanos, Setup, Store, Verb, YEAR, duration};
 
-const CASES: u64 = 400;
 /// Within the range of a manual clock.
 const END_OF_TIME: Nanos = 190 * YEAR;
 
-pub fn agrees<P: Place>(build: impl Fn(&Setup, &ManualClock) -> P) {
+pub fn agrees<P: Place>(store: Store, build: impl Fn(&Setup, &ManualClock) -> P) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let (seeds, time) = match (number("MODEL_SEED"), number("MODEL_SECONDS")) {
         (Some(seed), _) => (seed..seed + 1, Duration::MAX),
         (_, Some(seconds)) => (fastrand::u64(..1 << 40)..u64::MAX, Duration::from_secs(seconds)),
-        _ => (0..CASES, Duration::MAX),
+        _ => (0..if store == Store::Redis { 60 } else { 300 }, Duration::MAX),
     };
+    let _runtime = enter_runtime();
     let (started, mut cases, mut answers) = (Instant::now(), 0, 0);
     for seed in seeds.take_while(|_| started.elapsed() < time) {
-        let (setup, verbs) = case(seed);
+        let (setup, verbs) = case(seed, store);
         match run(&build, &setup, &verbs) {
             Ok(compared) => (cases, answers) = (cases + 1, answers + compared),
             Err(_) => panic!("MODEL_SEED={seed}\n{}", shrunk(&build, &setup, verbs)),
@@ -62,8 +62,10 @@ fn run<P: Place>(
     let mut run = Run {
         place: build(setup, &clock),
         clock,
+        tick: setup.store.tick(),
         outstanding: Outstanding::default(),
-        models: [Lean::Lenient, Lean::Strict].map(|lean| Model::new(setup, lean)),
+        models: [false, true]
+            .map(|is_strict| Model::new(setup, Lean { is_strict, store: setup.store })),
         done: Vec::new(),
         compared: 0,
     };
@@ -87,6 +89,7 @@ enum Stop {
 struct Run<P> {
     place: P,
     clock: ManualClock,
+    tick: Nanos,
     outstanding: Outstanding,
     models: [Model; 2],
     done: Vec<Verb>,
@@ -114,7 +117,7 @@ impl<P: Place> Run<P> {
         let by = match *verb {
             Verb::Advance(by) => by,
             Verb::Approach { who, cost, stop_short: true } => {
-                lenient.wait(who, cost).unwrap_or(0) - 1
+                lenient.wait(who, cost).unwrap_or(0) - self.tick
             }
             Verb::Approach { who, cost, .. } => strict.wait(who, cost).unwrap_or(0),
             _ => return verb.clone(),

@@ -19,6 +19,20 @@ pub fn duration(span: Nanos) -> Duration {
     if span == FOREVER { Duration::MAX } else { Duration::from_nanos(span as u64) }
 }
 
+/// Where the budgets are kept.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Store {
+    Memory,
+    Redis,
+}
+
+impl Store {
+    /// The step in which it counts time.
+    pub fn tick(self) -> Nanos {
+        if self == Self::Redis { 1_000 } else { 1 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Gcra,
@@ -99,6 +113,7 @@ impl Config {
 /// no keys, counts requests whatever their cost, and is only asked together with `main`.
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
+    pub store: Store,
     pub main: Setting,
     pub second: Setting,
     pub built_at: Nanos,
@@ -111,7 +126,15 @@ pub struct Setup {
 
 impl Setup {
     pub fn of(main: Setting, second: Setting) -> Self {
-        Self { main, second, built_at: 0, lockout: 0, starting_level: None, is_small: false }
+        Self {
+            store: Store::Memory,
+            main,
+            second,
+            built_at: 0,
+            lockout: 0,
+            starting_level: None,
+            is_small: false,
+        }
     }
 }
 

@@ -1,18 +1,15 @@
 //! The tower layer, in front of a handler that answers when it is told to.
 
 use std::convert::Infallible;
-use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
-use std::task::Poll;
-use std::time::Duration;
 
 use ::http::{Request, Response, StatusCode};
 use ::tower::{Layer as _, ServiceExt, service_fn};
 use tickgate::tower::{Fields, Limit, RateLimitLayer};
+use tokio::sync::{mpsc, oneshot};
 
 use super::library::Main;
-use super::outstanding::Task;
+
 use super::*;
 use crate::verbs::{Setup, Who};
 
@@ -62,33 +59,40 @@ pub fn send(
     cost: i128,
     outstanding: Option<&mut Outstanding>,
 ) -> Answer {
-    let (outcome, status) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
-    let shared = (Arc::clone(&outcome), Arc::clone(&status));
+    let (arrive, mut arrivals) = mpsc::unbounded_channel();
     let handler = service_fn(move |request: Request<String>| {
-        let (outcome, status) = shared.clone();
-        outcome.set(passed(request.extensions().get().copied())).unwrap();
-        poll_fn(move |_| {
-            let Some(&status) = status.get() else { return Poll::Pending };
-            let response = Response::builder().status::<StatusCode>(status).body(String::new());
-            Poll::Ready(Ok::<_, Infallible>(response.unwrap()))
-        })
+        let (respond, status) = oneshot::channel::<StatusCode>();
+        arrive.send((passed(request.extensions().get().copied()), respond)).unwrap();
+        async {
+            Ok::<_, Infallible>(
+                Response::builder().status(status.await.unwrap()).body(String::new()).unwrap(),
+            )
+        }
     });
     let request = Request::builder()
         .header("x-user", user(who.key))
         .extension(SocketAddr::from(([192, 0, 2, 1], 4711)))
         .extension(cost as u64)
         .extension(TIERS[who.tier]);
-    let mut task = Task::new(layer.layer(handler).oneshot(request.body(String::new()).unwrap()));
-    if let Some(Ok(refusal)) = task.poll() {
-        assert_eq!(refusal.status(), StatusCode::TOO_MANY_REQUESTS);
-        return refused(*refusal.extensions().get().unwrap());
-    }
-
-    let mut finish = move |refund| {
-        status.set(if refund { StatusCode::OK } else { StatusCode::UNAUTHORIZED }).unwrap();
-        task.poll().unwrap().unwrap()
+    let mut response = Box::pin(layer.layer(handler).oneshot(request.body(String::new()).unwrap()));
+    let arrival = block_on(async {
+        tokio::select! {
+            biased;
+            refusal = &mut response => Err(refusal.unwrap()),
+            Some(arrival) = arrivals.recv() => Ok(arrival),
+        }
+    });
+    let (mut answer, respond) = match arrival {
+        Ok((outcome, respond)) => (Answer::of(outcome), respond),
+        Err(refusal) => {
+            assert_eq!(refusal.status(), StatusCode::TOO_MANY_REQUESTS);
+            return refused(*refusal.extensions().get().unwrap());
+        }
     };
-    let mut answer = Answer::of(*outcome.get().expect("the request was held"));
+    let finish = move |refund| {
+        respond.send(if refund { StatusCode::OK } else { StatusCode::UNAUTHORIZED }).unwrap();
+        block_on(response).unwrap()
+    };
     if let Some(outstanding) = outstanding {
         outstanding.held.push(Box::new(move |refund| drop(finish(refund))));
         return answer;

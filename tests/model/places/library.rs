@@ -164,7 +164,7 @@ impl Place for Library {
                 call!(self, who, reserve(cost as u64, duration(max_wait))).map(|slot| {
                     let answer =
                         allowed(slot.allowed()).with("delay", slot.delay().as_nanos() as i128);
-                    outstanding.reservations.push(slot);
+                    outstanding.reservations.push(Box::new(|| slot.cancel()));
                     answer
                 })
             }
@@ -182,7 +182,7 @@ impl Place for Library {
             }
             Verb::Hold(who, cost) => call!(self, who, hold(cost as u64)).map(|tab| {
                 let answer = allowed(tab.allowed());
-                outstanding.tabs.push(tab);
+                outstanding.tabs.push(Box::new(|cost| tab.settle(cost)));
                 answer
             }),
             Verb::Permit(who, cost) => call!(self, who, try_permit(cost as u64)).map(|permit| {

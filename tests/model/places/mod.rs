@@ -4,14 +4,21 @@ mod http;
 mod library;
 mod outstanding;
 mod rules;
+#[cfg(feature = "redis")]
+mod shared;
+
+use std::time::Duration;
 
 use tickgate::*;
+use tokio::runtime::{self, Runtime};
 
 use crate::verbs::{Answer, FOREVER, Kind, Outcome, Setting, Verb, duration};
 pub use http::Layer;
 pub use library::Library;
 pub use outstanding::Outstanding;
 pub use rules::RulesFile;
+#[cfg(feature = "redis")]
+pub use shared::Shared;
 
 pub trait Place {
     /// `None` if this place has no such verb.
@@ -20,6 +27,33 @@ pub trait Place {
 
 const NAMES: [&str; 2] = ["main", "second"];
 const TIERS: [&str; 3] = ["none", "pro", "max"];
+
+thread_local! {
+    /// Leaked, so that a guard can outlive the borrow.
+    static RUNTIME: &'static Runtime = Box::leak(Box::new(runtime::Builder::new_current_thread().enable_all().build().unwrap()));
+}
+
+pub fn enter_runtime() -> impl Sized {
+    RUNTIME.with(|runtime| runtime.enter())
+}
+
+/// Runs `future` to its end, after the tasks that earlier verbs have left to do.
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let in_turn = async {
+        tokio::task::yield_now().await;
+        tokio::time::timeout(Duration::from_secs(30), future).await.expect("the verb hangs")
+    };
+    RUNTIME.with(|runtime| runtime.block_on(in_turn))
+}
+
+/// A prefix in Redis under which no earlier run has left keys.
+#[cfg(feature = "redis")]
+fn fresh_prefix() -> String {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+    static RUNS: AtomicU64 = AtomicU64::new(0);
+    format!("run-{}", RUNS.fetch_add(1, Relaxed))
+}
 
 fn user(key: usize) -> String {
     format!("user-{key}")

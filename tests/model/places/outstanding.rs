@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 
-use tickgate::{Denied, Permit, Reservation, Tab};
+use tickgate::{Denied, Permit};
 
 use super::refused;
 use crate::verbs::{Answer, Verb, take_nth};
 
 #[derive(Default)]
 pub struct Outstanding {
-    pub reservations: Vec<Reservation>,
-    pub tabs: Vec<Tab>,
+    /// Each cancels a reservation.
+    pub reservations: Vec<Box<dyn FnOnce() -> bool>>,
+    /// Each settles a tab.
+    pub tabs: Vec<Box<dyn FnOnce(u64)>>,
     /// Each ends a piece of work, and is told whether that earns a refund.
     pub held: Vec<Box<dyn FnOnce(bool)>>,
     waiters: Vec<Task<Acquired>>,
@@ -40,10 +42,10 @@ impl Outstanding {
     pub fn apply(&mut self, verb: &Verb) -> Option<Answer> {
         match *verb {
             Verb::Cancel(nth) => {
-                return Some(Answer::whether(take_nth(&mut self.reservations, nth).cancel()));
+                return Some(Answer::whether(take_nth(&mut self.reservations, nth)()));
             }
             Verb::Finish { nth, refund } => take_nth(&mut self.held, nth)(refund),
-            Verb::Settle { nth, cost } => take_nth(&mut self.tabs, nth).settle(cost as u64),
+            Verb::Settle { nth, cost } => take_nth(&mut self.tabs, nth)(cost as u64),
             Verb::Abandon(nth) => drop(take_nth(&mut self.waiters, nth)),
             Verb::Poll => return Some(self.poll()),
             _ => return None,
@@ -66,7 +68,7 @@ impl Outstanding {
 }
 
 /// A future that is polled by hand.
-pub struct Task<T> {
+struct Task<T> {
     future: Pin<Box<dyn Future<Output = T>>>,
     is_woken: Arc<Flag>,
 }
@@ -80,11 +82,11 @@ impl Wake for Flag {
 }
 
 impl<T> Task<T> {
-    pub fn new(future: impl Future<Output = T> + 'static) -> Self {
+    fn new(future: impl Future<Output = T> + 'static) -> Self {
         Self { future: Box::pin(future), is_woken: Arc::new(Flag(AtomicBool::new(true))) }
     }
 
-    pub fn poll(&mut self) -> Option<T> {
+    fn poll(&mut self) -> Option<T> {
         self.is_woken.0.store(false, Relaxed);
         let waker = Waker::from(Arc::clone(&self.is_woken));
         match self.future.as_mut().poll(&mut Context::from_waker(&waker)) {

@@ -7,28 +7,49 @@ use tickgate::tower::RateLimitLayer;
 
 use super::http::{prepared, send};
 use super::*;
-use crate::verbs::{Config, KEYS, Nanos, SECOND, Setup, Who};
+use crate::verbs::{Config, KEYS, Nanos, SECOND, Setup, Store, Who};
 
 pub struct RulesFile {
     rules: Rules,
     layer: RateLimitLayer,
+    /// The fields above the first table.
+    head: String,
     setup: Setup,
     config: Config,
 }
 
 impl RulesFile {
-    pub fn new(setup: &Setup, clock: &ManualClock) -> Self {
+    pub fn local(setup: &Setup, clock: &ManualClock) -> Self {
+        Self::new(String::new(), setup, clock)
+    }
+
+    #[cfg(feature = "redis")]
+    pub fn shared(url: &str, setup: &Setup, clock: &ManualClock) -> Self {
+        let prefix = fresh_prefix();
+        Self::new(
+            format!("redis = '{url}'\nredis_prefix = '{prefix}'\nredis_deadline = '10s'\n"),
+            setup,
+            clock,
+        )
+    }
+
+    fn new(head: String, setup: &Setup, clock: &ManualClock) -> Self {
         let config = Config::new(setup.main);
-        let rules = Rules::builder().clock(clock.clone()).parse(&file(setup, &config)).unwrap();
+        let rules =
+            Rules::builder().clock(clock.clone()).parse(&file(&head, setup, &config)).unwrap();
         let layer = prepared(rules.layer("both").unwrap());
-        Self { rules, layer, setup: *setup, config }
+        Self { rules, layer, head, setup: *setup, config }
     }
 
     fn check(&self, resource: &str, who: Who, cost: i128) -> (Answer, Option<Pass>) {
         let user = user(who.key);
         let headers = [("x-user", user.as_str())];
         let caller = Caller::new().headers(&headers).tier(TIERS[who.tier]).cost(cost as u64);
-        match self.rules.check(resource, &caller) {
+        let checked = match self.setup.store {
+            Store::Memory => self.rules.check(resource, &caller),
+            Store::Redis => block_on(self.rules.acquire(resource, &caller)),
+        };
+        match checked {
             Ok(pass) => (admitted(pass.tightest(), pass.would_deny()), Some(pass)),
             Err(CheckError::Denied(denied)) => (refused(denied), None),
             Err(error) => panic!("{error}"),
@@ -52,7 +73,7 @@ impl Place for RulesFile {
             Verb::Start(who, cost) => send(&self.layer, who, cost, Some(outstanding)),
             Verb::Reload(ref changes) => {
                 self.config = self.config.reloaded(changes);
-                self.rules.reload(&file(&self.setup, &self.config)).unwrap();
+                self.rules.reload(&file(&self.head, &self.setup, &self.config)).unwrap();
                 Answer::DONE
             }
             _ => return None,
@@ -60,7 +81,7 @@ impl Place for RulesFile {
     }
 }
 
-fn file(setup: &Setup, config: &Config) -> String {
+fn file(head: &str, setup: &Setup, config: &Config) -> String {
     let table = |field, settings: &BTreeMap<usize, Setting>, name: fn(usize) -> String| {
         let line = |(&nth, &setting)| format!("{field}.{} = {}\n", name(nth), amount(setting));
         settings.iter().map(line).collect::<String>()
@@ -77,11 +98,12 @@ fn file(setup: &Setup, config: &Config) -> String {
     if setup.is_small {
         main += &format!("max_keys = {}\n", KEYS + 1);
     }
+    let shared = setup.store == Store::Redis;
     let counts_requests =
         if setup.second.0 == Kind::Concurrency { "" } else { "ignore_cost = true" };
     format!(
-        "[limits.main]\nkey = 'header:x-user'\nshadow = {}\n{main}\n\
-         [limits.second]\n{}{counts_requests}\n\
+        "{head}[limits.main]\nshared = {shared}\nkey = 'header:x-user'\nshadow = {}\n{main}\n\
+         [limits.second]\nshared = {shared}\n{}{counts_requests}\n\
          [resources]\nmain = ['main']\nsecond = ['second']\nboth = ['main', 'second']",
         config.shadow,
         limit(setup.second),

@@ -102,7 +102,7 @@ impl Account {
     pub fn precision(&self) -> Nanos {
         match self.kind {
             Kind::WarmUp { .. } => 10_000,
-            _ => self.is_continuous().into(),
+            _ => i128::from(self.is_continuous()) * self.lean.store.tick(),
         }
     }
 
@@ -170,10 +170,10 @@ impl Account {
 
     /// How long until `cost` fits, if time can help. One over the limit goes when nothing is ahead.
     pub fn wait(&self, now: Nanos, cost: i128) -> Option<Nanos> {
-        let room = (self.limit() - cost).max(0) * TOKEN;
+        let (room, tick) = ((self.limit() - cost).max(0) * TOKEN, self.lean.store.tick());
         let fits = |wait| cost == 0 || self.spent(now + wait) <= room;
         let can_fit = cost <= self.burst && (self.kind != Kind::Concurrency || fits(0));
-        can_fit.then(|| least(0, fits))
+        can_fit.then(|| least(0, |ticks| fits(ticks * tick)) * tick)
     }
 
     pub fn reset_after(&self, now: Nanos) -> Nanos {
@@ -315,7 +315,7 @@ impl Account {
 
     fn tokens_to_warm(&self) -> f64 {
         let Kind::WarmUp { over } = self.kind else { return 1.0 };
-        (over * self.rate()) as f64 / TOKEN as f64
+        over as f64 * self.count as f64 / self.period as f64
     }
 
     /// The warmth after `cost` more, and what that costs beyond its plain price. The price of a

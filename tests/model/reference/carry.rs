@@ -1,7 +1,7 @@
 //! What a change of quota does to an account: no amnesty, and no trap.
 
 use super::account::{Account, Parts, State, TOKEN, Windows, div_ceil, least};
-use crate::verbs::{Nanos, UNLIMITED};
+use crate::verbs::{Kind, Nanos, UNLIMITED};
 
 impl Account {
     /// What was spent stays spent, up to the new burst. Debt keeps its time under a slower quota, and
@@ -52,7 +52,7 @@ impl Account {
         let tokens = div_ceil(carry, TOKEN);
         new.state = match (&self.state, &new.state) {
             (_, State::Bucket { .. }) => {
-                let is_exact = carry % TOKEN == 0 && new.precision() == 1;
+                let is_exact = carry % TOKEN == 0 && !matches!(new.kind, Kind::WarmUp { .. });
                 let rounding =
                     if is_exact { 0 } else { self.lean.pick(-1, 1) * new.precision() * new.rate() };
                 let spent = if new.is_continuous() {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use tickgate::Reason;
 
 use super::Lean;
-use super::account::{Account, State};
+use super::account::{Account, State, TOKEN, div_ceil};
 use crate::verbs::{Answer, FOREVER, Kind, Nanos, Outcome, Setting};
 
 const MAX_SET_ASIDE: usize = 4;
@@ -75,10 +75,19 @@ impl Key {
             earlier.account.is_like(&new)
                 || (earlier.is_cut && earlier.account.period == new.period)
                 || (nth == 0 && old.state == State::Uncounted)
+                || old.lean.knows_more()
         });
         let accounts = [&old].into_iter().chain(earlier.map(|(_, earlier)| &earlier.account));
         let carried = accounts.map(|account| account.carried_into(new.clone(), now));
         self.account = carried.min_by_key(|account| Reverse(account.spent(now))).unwrap();
+
+        if old.lean.knows_more()
+            && !self.set_aside.is_empty()
+            && !matches!(new.state, State::Bucket { .. })
+        {
+            // It merges windows and logs, so only the least that is spent can be told.
+            self.account.spend(now, new.burst.min(u32::MAX.into()));
+        }
 
         let is_cut = |account: &Account| account.is_cut_in(&self.account, now);
         self.set_aside.retain(|earlier| !earlier.account.is_like(&new));
@@ -118,6 +127,12 @@ impl Key {
     /// Spends `cost` at `due`, and locks the key out from now if that leaves it nothing then.
     pub fn spend(&mut self, now: Nanos, due: Nanos, cost: i128, lockout: Nanos) {
         self.account.spend(due, cost);
+        for SetAside { account, .. } in
+            self.set_aside.iter_mut().filter(|it| it.account.lean.knows_more())
+        {
+            account
+                .spend(now, cost.min(account.burst - div_ceil(account.spent(now), TOKEN)).max(0));
+        }
         if cost > 0 && lockout > 0 && self.account.remaining(due) == 0 {
             self.block(now, due - now + lockout, true);
         }

@@ -2,7 +2,7 @@
 
 use super::Lean;
 use super::key::Key;
-use crate::verbs::{Config, KEYS, Nanos, Setting, Who};
+use crate::verbs::{Config, KEYS, Nanos, Setting, Store, Who};
 
 pub struct Limit {
     pub config: Config,
@@ -43,7 +43,10 @@ impl Limit {
     pub fn configure(&mut self, config: Config, now: Nanos) {
         let old = std::mem::replace(&mut self.config, config);
         for key in 0..KEYS {
-            self.keys[key] = self.look(Who { key, tier: self.keys[key].tier }, now);
+            // Redis meets a change at the key's next request, and only then knows the key's tier.
+            if self.keys[key].account.lean.store == Store::Memory || self.config.tiers.is_empty() {
+                self.keys[key] = self.look(Who { key, tier: self.keys[key].tier }, now);
+            }
             if old.shadow && !self.config.shadow {
                 self.keys[key].cut_debt(now);
             }

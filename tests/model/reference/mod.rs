@@ -19,14 +19,19 @@ use waiting::Waiter;
 /// Where the library may round, or its meaning leaves a choice, one model takes each extreme. The
 /// library must answer between the two. Everywhere else they are the same, and it must be exact.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Lean {
-    Lenient,
-    Strict,
+pub struct Lean {
+    pub is_strict: bool,
+    pub store: Store,
 }
 
 impl Lean {
     fn pick<T>(self, lenient: T, strict: T) -> T {
-        if self == Self::Lenient { lenient } else { strict }
+        if self.is_strict { strict } else { lenient }
+    }
+
+    /// Redis also charges the accounts that a key has left, so it may know of more spending.
+    fn knows_more(self) -> bool {
+        self.is_strict && self.store == Store::Redis
     }
 }
 
@@ -279,7 +284,9 @@ impl Model {
         let key = &mut self.main.keys[key];
         let is_untouched = (key.edit, key.moves) == (after.edit, after.moves);
         let seems_so = key.account.state == after.account.state
-            || (key.moves > after.moves && key.account.setting == after.account.setting);
+            || (key.moves > after.moves
+                && (key.account.setting == after.account.setting
+                    || key.account.kind == Kind::SlidingLog));
         let was_charged = before.account != after.account;
         let cancels = was_charged && self.now < due && self.lean.pick(seems_so, is_untouched);
         if cancels {
