@@ -4,7 +4,7 @@
 use tickgate::{Quota, Reason};
 
 use super::Lean;
-use crate::verbs::{DAY, Kind, Nanos, Setting, UNLIMITED};
+use crate::verbs::{DAY, Kind, Nanos, Setting, Store, UNLIMITED};
 
 /// Parts of a token. Every period divides a day, so every rate is a whole number of them a nanosecond.
 pub type Parts = i128;
@@ -198,7 +198,15 @@ impl Account {
             State::Uncounted => return,
             State::Bucket { paid_at, .. } => {
                 let (warmth, surcharge) = self.warmed(at, cost);
-                let paid_at = paid_at.max(self.issued(at)) + cost * TOKEN + surcharge;
+                // A request that is due between two of Redis's ticks loses nothing by going at the later.
+                let is_on_time =
+                    self.lean.store == Store::Redis && self.spent(at - self.precision()) > 0;
+                let start = if is_on_time && !self.lean.is_strict {
+                    paid_at
+                } else {
+                    paid_at.max(self.issued(at))
+                };
+                let paid_at = start + cost * TOKEN + surcharge;
                 State::Bucket { paid_at, warmth }
             }
             State::Windows(windows) => match self.rolled(windows, at) {

@@ -6,7 +6,7 @@ use tickgate::Reason;
 
 use super::Lean;
 use super::account::{Account, State, TOKEN, div_ceil};
-use crate::verbs::{Answer, FOREVER, Kind, Nanos, Outcome, Setting};
+use crate::verbs::{Answer, FOREVER, Kind, Nanos, Outcome, Setting, Store};
 
 const MAX_SET_ASIDE: usize = 4;
 
@@ -20,6 +20,7 @@ pub struct Key {
     pub blocked_until: Nanos,
     /// Whether only running out caused the block.
     is_lockout: bool,
+    has_left_a_log: bool,
     /// How often its quota has changed.
     pub moves: usize,
     /// Names the last thing that was done to the account.
@@ -58,6 +59,7 @@ impl Key {
             set_aside,
             blocked_until: 0,
             is_lockout: false,
+            has_left_a_log: false,
             moves: 0,
             edit: 0,
         }
@@ -81,12 +83,17 @@ impl Key {
         let carried = accounts.map(|account| account.carried_into(new.clone(), now));
         self.account = carried.min_by_key(|account| Reverse(account.spent(now))).unwrap();
 
+        // A log that keeps its period keeps all its entries, so there is nothing to come back to.
+        let are_logs = [&old, &new].map(|account| matches!(account.state, State::Log(_)));
+        let is_same_log = are_logs == [true; 2] && old.period == new.period;
+        self.has_left_a_log |= are_logs[0] && !is_same_log;
+        // Redis merges windows and keeps old entries, so only the least that is spent can be told.
+        let is_merged = !self.set_aside.is_empty() || (are_logs[1] && self.has_left_a_log);
         if old.lean.knows_more()
-            && !self.set_aside.is_empty()
-            && !matches!(new.state, State::Bucket { .. })
+            && is_merged
+            && matches!(new.state, State::Windows(_) | State::Log(_))
         {
-            // It merges windows and logs, so only the least that is spent can be told.
-            self.account.spend(now, new.burst.min(u32::MAX.into()));
+            self.account.spend(now, new.burst);
         }
 
         let is_cut = |account: &Account| account.is_cut_in(&self.account, now);
@@ -94,10 +101,7 @@ impl Key {
         for earlier in self.set_aside.iter_mut().filter(|it| it.account.period == new.period) {
             earlier.is_cut &= is_cut(&earlier.account);
         }
-        // A log that keeps its period keeps all its entries, so there is nothing to come back to.
-        let are_logs = matches!((&old.state, &new.state), (State::Log(_), State::Log(_)));
-        let loses_nothing = (are_logs && old.period == new.period) || old.kind == Kind::Concurrency;
-        if !old.is_idle(now) && !loses_nothing {
+        if !old.is_idle(now) && !is_same_log && old.kind != Kind::Concurrency {
             self.set_aside.insert(0, SetAside { is_cut: is_cut(&old), account: old, since: now });
             self.set_aside.truncate(MAX_SET_ASIDE);
         }
@@ -149,7 +153,9 @@ impl Key {
 
     pub fn refund(&mut self, now: Nanos, cost: i128) {
         self.give_back(now, |account| account.refund(now, cost));
-        self.set_aside.iter_mut().for_each(|earlier| earlier.account.refund(now, cost));
+        for earlier in self.set_aside.iter_mut().filter(|it| !it.account.lean.knows_more()) {
+            earlier.account.refund(now, cost);
+        }
     }
 
     /// Gives back `cost` of an earlier charge.
@@ -210,7 +216,12 @@ impl Key {
     }
 
     pub fn refused(&self, now: Nanos, cost: i128, reason: Reason) -> Answer {
-        Answer { outcome: Outcome::Refused(reason), ..self.budget(now) }
-            .with("retry_after", self.wait(now, cost).unwrap_or(FOREVER))
+        // Redis is not asked about a quota of zero, so its figures know of no block.
+        let is_unasked = self.account.burst == 0 && self.account.lean.store == Store::Redis;
+        Answer {
+            outcome: Outcome::Refused(reason),
+            ..if is_unasked { Answer::DONE } else { self.budget(now) }
+        }
+        .with("retry_after", self.wait(now, cost).unwrap_or(FOREVER))
     }
 }

@@ -44,7 +44,10 @@ impl Limit {
         let old = std::mem::replace(&mut self.config, config);
         for key in 0..KEYS {
             // Redis meets a change at the key's next request, and only then knows the key's tier.
-            if self.keys[key].account.lean.store == Store::Memory || self.config.tiers.is_empty() {
+            if self.keys[key].account.lean.store == Store::Memory
+                || self.config.tiers.is_empty()
+                || self.config.overrides.contains_key(&key)
+            {
                 self.keys[key] = self.look(Who { key, tier: self.keys[key].tier }, now);
             }
             if old.shadow && !self.config.shadow {
