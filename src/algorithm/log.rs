@@ -82,10 +82,7 @@ impl Log {
                 let cost = self.remaining(rule, now).min(most).max(least);
                 (cost, self.grant(rule, now, cost, 0, 0))
             }
-            Op::Serve { cost, since, held } => {
-                if cost <= rule.limit {
-                    self.remove(rule, now, held, Nanos::MAX);
-                }
+            Op::Serve { cost, since } => {
                 (cost, self.grant(rule, since.min(now), cost, 0, Nanos::MAX))
             }
             Op::Charge { cost } => (cost, Ok(now)),
@@ -93,9 +90,9 @@ impl Log {
                 self.remove(rule, now, cost, of.map_or(Nanos::MAX, |receipt| receipt.due));
                 (0, Ok(now))
             }
-            Op::Reset { keep } => {
+            Op::Reset => {
                 self.remove(rule, now, u64::MAX, Nanos::MAX);
-                (keep, Ok(now))
+                (0, Ok(now))
             }
             Op::Undo(last) | Op::Redate(last, _) if last.after != before => (0, Ok(now)),
             Op::Undo(last) => {

@@ -23,11 +23,9 @@ pub(crate) enum Op {
         most: u64,
     },
     /// Spends `cost` for a waiter that reached the front at `since`, however long it must wait.
-    /// In the same step it first gives back `held`, the waiter's earlier reservation.
     Serve {
         cost: u64,
         since: Nanos,
-        held: u64,
     },
     Charge {
         cost: u64,
@@ -37,10 +35,7 @@ pub(crate) enum Op {
         cost: u64,
         of: Option<Receipt>,
     },
-    /// Forgets all that was spent but `keep`, which a waiter has reserved.
-    Reset {
-        keep: u64,
-    },
+    Reset,
     /// Takes a charge back whole, if nothing has changed the budget since.
     Undo(Receipt),
     /// Dates a charge at the later time when its request really went, on the same condition.
@@ -109,7 +104,7 @@ impl Op {
             Self::Look { cost, max_wait, ahead } => {
                 Self::Look { cost, max_wait: max_wait - waited, ahead }
             }
-            Self::Serve { cost, since, held } => Self::Serve { cost, since: since.max(at), held },
+            Self::Serve { cost, since } => Self::Serve { cost, since: since.max(at) },
             other => other,
         }
     }
@@ -131,9 +126,8 @@ impl Op {
                 let cost = rule.remaining(word, now).min(most).max(least);
                 (cost, take(rule, word, now, cost, 0))
             }
-            Self::Serve { cost, since, held } => {
-                let freed = if held == 0 { word } else { rule.refund(word, now, held, None) };
-                (cost, reserve(rule, freed, since.min(now), cost, Nanos::MAX))
+            Self::Serve { cost, since } => {
+                (cost, reserve(rule, word, since.min(now), cost, Nanos::MAX))
             }
             Self::Charge { cost: 0 } => (0, done(word)),
             Self::Charge { cost } => (cost, done(rule.charge(word, now, cost))),
@@ -141,8 +135,8 @@ impl Op {
                 let charged = of.map(|receipt| receipt.charged(rule, version, now));
                 (cost, done(rule.refund(word, now, cost, charged)))
             }
-            Self::Reset { keep: 0 } if rule.is_idle(word, now) => (0, done(word)),
-            Self::Reset { keep } => (0, done(rule.with_spent(tokens(keep), now))),
+            Self::Reset if rule.is_idle(word, now) => (0, done(word)),
+            Self::Reset => (0, done(rule.with_spent(0, now))),
             Self::Undo(last) | Self::Redate(last, _)
                 if (last.version, last.after) != (version, word) =>
             {

@@ -10,7 +10,7 @@ use super::overrides::Place;
 use super::params::{BLOCKED, Version};
 use crate::algorithm::{Figures, Op, Outcome, Reason, Verdict};
 use crate::key::{Fingerprint, Width};
-use crate::sync::Relaxed;
+use crate::sync::{Relaxed, lock};
 use crate::table::Cell;
 use crate::time::{HORIZON, Nanos};
 
@@ -29,6 +29,10 @@ impl Group {
     pub(super) fn block(&self, key: Option<Fingerprint>) -> Option<Block> {
         let stored = self.blocks.get()?.get(key.unwrap_or(NO_KEY))?;
         Some(Block { until: stored >> 1, is_lockout: stored & 1 != 0 })
+    }
+
+    fn is_kept_for_waiters(&self, key: Option<Fingerprint>) -> bool {
+        lock(&self.kept_for_waiters).contains(&key)
     }
 
     /// Zero if the key is not blocked.
@@ -64,6 +68,15 @@ impl Budgets {
                 is_lockout: old.is_lockout && new.is_lockout,
             }))
         })
+    }
+
+    /// While this is on, the key's checks are refused. Its queue can then take its reservation out
+    /// and put it back, and no check takes the tokens in between.
+    pub(crate) fn keep_for_waiters(&self, key: Option<Fingerprint>, is_on: bool) {
+        let mut kept = lock(&self.group().kept_for_waiters);
+        _ = if is_on { kept.insert(key) } else { kept.remove(&key) };
+        drop(kept);
+        self.edit_block(key, false, |block| block);
     }
 
     /// For a reset: forgets the key's block, and its accounts under earlier quotas.
@@ -128,6 +141,13 @@ impl Budgets {
     ) -> Option<Outcome> {
         let (until, now) = (self.group().blocked_until(key), self.now());
         if until <= now {
+            if let Op::Take { cost: 1.., .. } | Op::TakeUpTo { .. } = op
+                && self.group().is_kept_for_waiters(key)
+            {
+                let limit = run(Op::look(0), 0)?.verdict.limit();
+                let verdict = Verdict::refused(Reason::RateExceeded, limit, Some(0));
+                return Some(Outcome::untouched(verdict, now));
+            }
             let outcome = run(op.delayed(until, 0), 0)?;
             if outcome.changed() {
                 self.edit_block(key, false, |block| block.filter(|block| block.until > now));
@@ -179,7 +199,7 @@ impl Budgets {
             if let Some(Block { until, is_lockout }) = block {
                 blocks.put(filed, until << 1 | u64::from(is_lockout));
             }
-            let mark = if block.is_some() { BLOCKED } else { 0 };
+            let mark = if block.is_some() || group.is_kept_for_waiters(key) { BLOCKED } else { 0 };
             while cell
                 .load()
                 .is_some_and(|value| cell.replace(value, value & !BLOCKED | mark).is_err())

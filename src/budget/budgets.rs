@@ -149,7 +149,7 @@ impl Budgets {
     pub(crate) fn run(&self, key: Option<Fingerprint>, op: Op) -> Outcome {
         self.keep_time(self.params(), None);
         match (op, self.group.get()) {
-            (Op::Reset { .. }, Some(_)) => self.clear_past(key),
+            (Op::Reset, Some(_)) => self.clear_past(key),
             (Op::Refund { cost, of }, Some(group)) => {
                 group.set_aside.refund(key, cost, of, || self.now())
             }

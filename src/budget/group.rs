@@ -57,6 +57,8 @@ pub(super) struct Group {
     pub(super) overrides: Lazy<Box<Overrides>>,
     /// When the block of each marked key ends.
     pub(super) blocks: Lazy<Box<Table>>,
+    /// The keys that `keep_for_waiters` has closed to checks.
+    pub(super) kept_for_waiters: Mutex<std::collections::BTreeSet<Option<Fingerprint>>>,
     pub(super) set_aside: SetAside,
     logs: Lazy<Box<Logs>>,
     /// Held through each change of a quota or an override, and to merge shards.

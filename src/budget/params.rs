@@ -230,7 +230,9 @@ impl VersionedParams {
     fn store(&self, params: &Params) {
         for (place, part) in self.parts.iter().zip(parts_of(params)) {
             // Relaxed: ordered by the version, or else whole by itself.
-            place.store(part, Relaxed);
+            if place.load(Relaxed) != part {
+                place.store(part, Relaxed);
+            }
         }
     }
 

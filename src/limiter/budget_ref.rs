@@ -146,27 +146,24 @@ impl<'a> BudgetRef<'a> {
     }
 
     pub(crate) fn reset(self) {
-        if self.gives_permits() {
-            self.inner.budgets.clear_past(self.key);
-        } else {
-            self.inner.queues.reset(self.target());
-        }
-        self.inner.tell_waiters(self.key);
+        self.inner.change_key(self.key, || {
+            if self.gives_permits() {
+                self.inner.budgets.clear_past(self.key);
+            } else {
+                self.run(Op::Reset);
+            }
+        });
     }
 
     pub(crate) fn block_for(self, time: Nanos) -> bool {
-        self.inner.budgets.block_for(self.key, time)
+        self.inner.change_key(self.key, || self.inner.budgets.block_for(self.key, time))
     }
 
     /// Runs an op that frees some budget, serves those who wait for it, and tells if it changed
     /// anything.
     #[inline(never)]
     pub(crate) fn credit(self, op: Op) -> bool {
-        let changed = self.run(op).changed();
-        if changed && !self.inner.queues.is_empty() {
-            self.inner.queues.changed(self.target());
-        }
-        changed
+        self.inner.queues.around_refund(self.target(), || self.run(op).changed())
     }
 
     /// Gives `count` permits back.
@@ -175,7 +172,7 @@ impl<'a> BudgetRef<'a> {
         if self.try_run::<InFlight>(Op::refund(count)).is_none() {
             self.cold_copy().credit(Op::refund(count));
         } else if !self.inner.queues.is_empty() {
-            self.inner.queues.changed(self.cold_copy().target());
+            self.inner.queues.serve(self.cold_copy().target());
         }
     }
 

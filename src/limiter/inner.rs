@@ -41,11 +41,7 @@ impl LimiterInner {
             budgets: self.budgets.new_tier(self.budgets.resolve(setting)?)?,
             seeds: Arc::clone(&self.seeds),
             reporting: self.reporting.twin(),
-            queues: if self.budgets.gives_permits() {
-                self.queues.share()
-            } else {
-                WaitQueues::default()
-            },
+            queues: self.queues.share(),
             adaptive: Adaptive::default(),
             tiers: Some(Arc::clone(tiers)),
         });
@@ -67,13 +63,13 @@ impl LimiterInner {
     }
 
     pub(crate) fn reconfigure(&self, setting: Algorithm) -> Result<(), ConfigError> {
-        if self.budgets.gives_permits() {
-            self.adaptive.reconfigure(&self.budgets, setting)?;
-        } else {
-            self.budgets.reconfigure(setting)?;
-        }
-        self.queues.all_changed(self.target(None));
-        Ok(())
+        self.queues.around_change(self.target(None), .., || {
+            if self.budgets.gives_permits() {
+                self.adaptive.reconfigure(&self.budgets, setting)
+            } else {
+                self.budgets.reconfigure(setting)
+            }
+        })
     }
 
     pub(crate) fn set_override(
@@ -81,23 +77,16 @@ impl LimiterInner {
         key: Fingerprint,
         setting: Algorithm,
     ) -> Result<(), ConfigError> {
-        self.budgets.set_override(key, setting)?;
-        self.tell_waiters(Some(key));
-        Ok(())
+        self.change_key(Some(key), || self.budgets.set_override(key, setting))
     }
 
     pub(crate) fn remove_override(&self, key: Fingerprint) -> bool {
-        let had_one = self.budgets.remove_override(key);
-        self.tell_waiters(Some(key));
-        had_one
+        self.change_key(Some(key), || self.budgets.remove_override(key))
     }
 
-    /// Has the key's waiters look again, in every tier.
-    pub(crate) fn tell_waiters(&self, key: Option<Fingerprint>) {
-        match self.tiers.as_deref().map(|tiers| living(&lock(tiers))) {
-            Some(tiers) => tiers.iter().for_each(|tier| tier.queues.changed(tier.target(key))),
-            None => self.queues.changed(self.target(key)),
-        }
+    /// Runs a change to one budget, and has its waiters reserve afresh.
+    pub(super) fn change_key<T>(&self, key: Option<Fingerprint>, change: impl FnOnce() -> T) -> T {
+        self.queues.around_change(self.target(key), key..=key, change)
     }
 
     pub(crate) fn set_shadow(&self, shadow: bool) {

@@ -92,7 +92,7 @@ impl Pacer {
         if self.inner.queues.has_waiters(self.key) || !budget.run(Op::Undo(receipt)).changed() {
             budget.credit(Op::Refund { cost: receipt.cost - used, of: Some(receipt) });
         } else if used > 0 {
-            budget.run(Op::Serve { cost: used, since: receipt.due, held: 0 });
+            budget.run(Op::Serve { cost: used, since: receipt.due });
         }
     }
 

@@ -77,17 +77,14 @@ impl QueueEntry {
 }
 
 impl Queue {
-    pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
     }
 
     /// The cost that is waiting and is not yet in the budget.
     pub(super) fn unreserved(&self) -> u64 {
-        saturate(self.unserved).saturating_sub(self.reserved())
-    }
-
-    pub(super) fn reserved(&self) -> u64 {
-        self.front.map_or(0, |(ticket, _)| self.entries[&ticket].cost)
+        let reserved = self.front.map_or(0, |(ticket, _)| self.entries[&ticket].cost);
+        saturate(self.unserved).saturating_sub(reserved)
     }
 
     /// Gives a waiter its place. It is not served before its first `poll`.
@@ -179,18 +176,19 @@ impl Queue {
         }
     }
 
-    /// Brings the front's reservation forward, after the budget has gained.
-    pub(super) fn retime(&mut self, budget: Target<'_>, now: Nanos, wakers: &mut Wakers) {
-        let Some((ticket, grant)) = self.front.filter(|(_, grant)| grant.due() > now) else {
-            return;
-        };
-        match budget.retime(grant, now) {
-            Ok(grant) => self.front = Some((ticket, grant)),
-            Err(verdict) => {
-                self.front = None;
-                self.withdraw(budget, ticket, now);
-                self.answer(budget, ticket, State::Refused(verdict), now, wakers);
+    /// Takes the front's reservation out of the budget, for `advance` to make afresh. If something
+    /// was charged behind it, it keeps its time, unless the change `is_new_start`.
+    pub(super) fn recall(&mut self, budget: Target<'_>, is_new_start: bool) {
+        let Some((ticket, grant)) = self.front else { return };
+        let is_out = budget.through(&self.entries[&ticket].tier, |budget| {
+            let is_undone = budget.give_back(grant);
+            if !is_undone && is_new_start {
+                budget.run(Op::refund(grant.outcome.receipt.cost));
             }
+            is_undone || is_new_start
+        });
+        if is_out {
+            (self.front, self.front_free_at) = (None, budget.now());
         }
     }
 
@@ -221,14 +219,20 @@ impl Queue {
     ) -> Result<(), Nanos> {
         let front = self.front.map(|(ticket, _)| ticket);
         let ticket = front.or(self.ready.first().copied()).ok_or(NEVER)?;
+        let tier = self.entries[&ticket].tier.clone();
+        budget.through(&tier, |budget| self.serve(budget, ticket, now, wakers))
+    }
+
+    fn serve(
+        &mut self,
+        budget: Target<'_>,
+        ticket: Ticket,
+        now: Nanos,
+        wakers: &mut Wakers,
+    ) -> Result<(), Nanos> {
         let QueueEntry { cost, deadline, since, .. } = self.entries[&ticket];
         let answer = if budget.gives_permits {
-            let tier = self.entries[&ticket].tier.upgrade();
-            let budgets = tier.as_deref().map_or(budget.budgets, AsRef::as_ref);
-            Target { budgets, ..budget }
-                .offer_permits(cost, saturate(self.ready_cost), now)
-                .transpose()
-                .ok_or(NEVER)?
+            budget.offer_permits(cost, saturate(self.ready_cost), now).transpose().ok_or(NEVER)?
         } else {
             let earliest = now.saturating_sub(budget.clock().catch_up());
             let reserved = self.front.take().map(|(_, grant)| grant);

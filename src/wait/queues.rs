@@ -1,12 +1,12 @@
 //! A limiter's queues, by key, and what the rest of the limiter must tell them.
 
 use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use super::queue::Queue;
 use super::target::Target;
 use super::watch::Wakers;
-use crate::algorithm::Op;
 use crate::key::Fingerprint;
 use crate::sync::{AtomicUsize, Lazy, Mutex, Relaxed, lock, try_lock};
 
@@ -25,7 +25,7 @@ struct Queues {
 }
 
 impl WaitQueues {
-    /// The same queues, for another tier that counts its permits in the same budgets.
+    /// The same queues, for another tier.
     pub(crate) fn share(&self) -> Self {
         Self(Lazy::with(Arc::clone(self.0.force())))
     }
@@ -44,35 +44,73 @@ impl WaitQueues {
         !self.is_empty() && lock(&self.0.force().by_key).contains_key(&key)
     }
 
-    /// Gives the budget's waiters what a refund, a release or a change of its quota has freed.
-    /// The caller holds no lock, since this wakes them.
+    /// Serves the budget's waiters, after permits were released. The caller holds no lock, here and
+    /// below, since this wakes them.
     #[cold]
-    pub(crate) fn changed(&self, budget: Target<'_>) {
-        if self.0.get().is_some() {
-            self.with_queue(budget, |queue, wakers| catch_up(queue, budget, wakers));
-        }
+    pub(crate) fn serve(&self, budget: Target<'_>) {
+        self.with_queue(budget, |queue, wakers| queue.advance(budget, budget.now(), wakers));
     }
 
-    /// As `changed`, for every key.
-    pub(crate) fn all_changed(&self, budget: Target<'_>) {
-        let Some(queues) = self.0.get() else { return };
+    /// Runs a refund, and gives the waiters what it frees. It takes no lock if nobody waits.
+    #[inline]
+    pub(crate) fn around_refund<T>(&self, budget: Target<'_>, refund: impl FnOnce() -> T) -> T {
+        self.around(budget, budget.key..=budget.key, false, refund)
+    }
+
+    /// Runs a reset, a block or a change of quota for `keys`, and has their waiters reserve afresh.
+    pub(crate) fn around_change<T>(
+        &self,
+        budget: Target<'_>,
+        keys: impl RangeBounds<Option<Fingerprint>> + Clone,
+        change: impl FnOnce() -> T,
+    ) -> T {
+        self.around(budget, keys, true, change)
+    }
+
+    fn around<T>(
+        &self,
+        budget: Target<'_>,
+        keys: impl RangeBounds<Option<Fingerprint>> + Clone,
+        is_new_start: bool,
+        change: impl FnOnce() -> T,
+    ) -> T {
+        // A change that writes no word has only the lock to order it against a new waiter.
+        let needs_lock = || if is_new_start { self.0.get().is_some() } else { !self.is_empty() };
+        if needs_lock() {
+            return self.recalled(budget, keys, is_new_start, change);
+        }
+        let result = change();
+        if needs_lock() {
+            self.recalled(budget, keys, is_new_start, || ());
+        }
+        result
+    }
+
+    /// Runs `change` with the reservations out of the budgets, so that it does not take them for
+    /// spending. Checks are kept out until the waiters have been served again.
+    #[cold]
+    fn recalled<T>(
+        &self,
+        budget: Target<'_>,
+        keys: impl RangeBounds<Option<Fingerprint>> + Clone,
+        is_new_start: bool,
+        change: impl FnOnce() -> T,
+    ) -> T {
         let mut wakers = Wakers::default();
-        for (&key, queue) in lock(&queues.by_key).iter_mut() {
-            catch_up(queue, Target { key, ..budget }, &mut wakers);
+        let mut by_key = lock(&self.0.force().by_key);
+        for (&key, queue) in by_key.range_mut(keys.clone()) {
+            let budget = Target { key, ..budget };
+            queue.advance(budget, budget.now(), &mut wakers);
+            budget.keep_for_waiters(true);
+            queue.recall(budget, is_new_start);
         }
-    }
-
-    /// Forgets what was spent, apart from the front waiter's reservation.
-    pub(crate) fn reset(&self, budget: Target<'_>) {
-        if self.0.get().is_none() {
-            budget.run(Op::Reset { keep: 0 });
-            return self.changed(budget);
+        let result = change();
+        for (&key, queue) in by_key.range_mut(keys) {
+            let budget = Target { key, ..budget };
+            queue.advance(budget, budget.now(), &mut wakers);
+            budget.keep_for_waiters(false);
         }
-        self.with_queue(budget, |queue, wakers| {
-            queue.advance(budget, budget.now(), wakers);
-            budget.run(Op::Reset { keep: queue.reserved() });
-            catch_up(queue, budget, wakers);
-        });
+        result
     }
 
     /// Takes back the permits of futures that nobody polls, and tells if the queue moved. It never
@@ -96,7 +134,7 @@ impl WaitQueues {
         let count = by_key.len();
         let queue = by_key.entry(budget.key).or_default();
         let result = work(queue, &mut wakers);
-        if queue.is_empty() {
+        if queue.len() == 0 {
             by_key.remove(&budget.key);
         }
         if by_key.len() != count {
@@ -104,10 +142,4 @@ impl WaitQueues {
         }
         result
     }
-}
-
-fn catch_up(queue: &mut Queue, budget: Target<'_>, wakers: &mut Wakers) {
-    let now = budget.now();
-    queue.retime(budget, now, wakers);
-    queue.advance(budget, now, wakers);
 }

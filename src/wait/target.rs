@@ -2,7 +2,7 @@
 
 use std::sync::Weak;
 
-use crate::algorithm::{Op, Outcome, Reason, Receipt, Verdict, Word};
+use crate::algorithm::{Op, Outcome, Reason, Receipt, Verdict};
 use crate::budget::Budgets;
 use crate::clock::Clock;
 use crate::key::Fingerprint;
@@ -15,8 +15,8 @@ pub(crate) struct Target<'a> {
     pub(crate) gives_permits: bool,
 }
 
-/// The budgets that a waiter came through. The tiers of a concurrency limit share their queues, but
-/// each has its own limit.
+/// The budgets that a waiter came through. A limiter's tiers share their queues, as they share
+/// each key's spending, but each has its own quota.
 pub(crate) type Tier = Weak<dyn AsRef<Budgets> + Send + Sync>;
 
 /// A charge that was made for a waiter.
@@ -25,8 +25,6 @@ pub(super) struct Grant {
     pub(super) outcome: Outcome,
     /// Whether this budget made the waiter wait.
     pub(super) was_delayed: bool,
-    /// The word as `retime` left it. The receipt cannot undo such a charge.
-    retimed_word: Option<Word>,
     /// The end of the block that the grant was timed behind, or that it caused.
     blocked_until: Nanos,
 }
@@ -51,12 +49,25 @@ impl Target<'_> {
         self.budgets.run(self.key, op)
     }
 
+    /// Runs `work` on the same key, under the quota of `tier`.
+    pub(super) fn through<T>(self, tier: &Tier, work: impl FnOnce(Target<'_>) -> T) -> T {
+        let tier = tier.upgrade();
+        work(Target { budgets: tier.as_deref().map_or(self.budgets, AsRef::as_ref), ..self })
+    }
+
     pub(super) fn now(self) -> Nanos {
         self.budgets.now()
     }
 
     pub(super) fn clock(&self) -> &Clock {
         self.budgets.clock()
+    }
+
+    /// Permits need no keeping, since their waiters stay counted.
+    pub(super) fn keep_for_waiters(self, is_on: bool) {
+        if !self.gives_permits {
+            self.budgets.keep_for_waiters(self.key, is_on);
+        }
     }
 
     /// When a block on the budget ends; zero if there is none.
@@ -80,12 +91,12 @@ impl Target<'_> {
     ) -> Result<Grant, Verdict> {
         match reserved {
             Some(grant) if grant.due() > now || self.still_holds(&grant) => return Ok(grant),
-            Some(grant) => self.give_back(grant),
+            Some(grant) => _ = self.give_back(grant),
             None => {}
         }
-        let outcome = passed(self.run(Op::Serve { cost, since, held: 0 }))?;
+        let outcome = passed(self.run(Op::Serve { cost, since }))?;
         let was_delayed = outcome.receipt.due > since;
-        Ok(Grant { outcome, was_delayed, retimed_word: None, blocked_until: self.blocked_until() })
+        Ok(Grant { outcome, was_delayed, blocked_until: self.blocked_until() })
     }
 
     /// A grant that leaves nothing starts a lockout, which does not hold that grant back.
@@ -95,35 +106,21 @@ impl Target<'_> {
         }
     }
 
-    /// Reserves afresh in one step, so that no check comes between. It never makes a grant later.
-    pub(super) fn retime(self, mut grant: Grant, now: Nanos) -> Result<Grant, Verdict> {
-        let cost = grant.outcome.receipt.cost;
-        let outcome = passed(self.run(Op::Serve { cost, since: now, held: cost }))
-            .inspect_err(|_| _ = self.run(Op::refund(cost)))?;
-        grant.outcome.verdict = outcome.verdict;
-        grant.outcome.receipt.due = grant.due().min(outcome.receipt.due);
-        Ok(Grant { retimed_word: Some(outcome.receipt.after), ..grant })
-    }
-
     /// Dates a grant at the later time when its request went, if nothing was charged after it.
     pub(super) fn redate(self, grant: &mut Grant, at: Nanos) {
         let receipt = &mut grant.outcome.receipt;
-        if !self.gives_permits && grant.retimed_word.is_none() && receipt.changed() {
+        if !self.gives_permits && receipt.changed() {
             self.run(Op::Redate(*receipt, at));
             receipt.due = at;
         }
     }
 
-    /// A rate is given back only if nothing was charged after it, since those charges were timed
-    /// behind this one.
-    pub(super) fn give_back(self, grant: Grant) {
+    /// Tells if it could. A rate is given back only if nothing was charged after it, since those
+    /// charges were timed behind this one.
+    pub(super) fn give_back(self, grant: Grant) -> bool {
         let receipt = grant.outcome.receipt;
-        let is_last = |word| self.run(Op::look(0)).receipt.after == word;
-        if self.gives_permits || grant.retimed_word.is_some_and(is_last) {
-            self.run(Op::refund(receipt.cost));
-        } else if grant.retimed_word.is_none() && receipt.changed() {
-            self.run(Op::Undo(receipt));
-        }
+        let op = if self.gives_permits { Op::refund(receipt.cost) } else { Op::Undo(receipt) };
+        !receipt.changed() || self.run(op).changed()
     }
 
     /// Counts a waiter's permits as held, even beyond the limit.
@@ -152,7 +149,7 @@ impl Target<'_> {
         let before = outcome.receipt.after.saturating_sub(waiting);
         let after = before.saturating_add(cost);
         outcome.receipt = Receipt { before, after, cost, due: now, ..outcome.receipt };
-        let grant = Grant { outcome, was_delayed: true, retimed_word: None, blocked_until: 0 };
+        let grant = Grant { outcome, was_delayed: true, blocked_until: 0 };
         Ok((after <= outcome.verdict.limit()).then_some(grant))
     }
 }

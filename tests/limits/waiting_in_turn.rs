@@ -262,3 +262,61 @@ async fn waiters_sit_out_each_lockout_but_not_the_one_that_they_cause() {
     let timings = timings((0..6).map(|_| limiter.acquire_owned(1))).await;
     assert_eq!(timings, [0, 0, 10_000, 10_000, 20_000, 20_000].map(Ok));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reservation_is_not_carried_through_a_change_as_spending() {
+    let window = direct(tickgate::FixedWindow::new(quota("1000/day")));
+    window.check_n(1_000).unwrap();
+    let waiter = start(window.acquire(235)).await;
+    window.set_quota(quota("100/day"));
+    assert_eq!((waiter.await.unwrap(), window.peek().remaining()), (Err(0), 0));
+
+    let limiter = direct(quota("10/s burst 1"));
+    limiter.check().unwrap();
+    let waiter = start(limiter.acquire(1)).await;
+    limiter.set_quota(quota("1/min"));
+    assert_eq!(waiter.await.unwrap(), Ok(60_000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refund_through_another_tier_serves_a_waiter() {
+    let users = keyed(quota("1/hour"));
+    users.set_tier("pro", quota("5/hour")).unwrap();
+    users.check("a").unwrap();
+    let waiter = start(users.acquire("a", 1)).await;
+    users.tier("pro").unwrap().refund("a", 1);
+    assert_eq!(waiter.await.unwrap(), Ok(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_does_not_leave_a_block_in_a_bunch() {
+    let limiter = direct(LeakyBucket::new(quota("10/s")));
+    limiter.check().unwrap();
+    let waiters = [start(limiter.acquire(1)).await, start(limiter.acquire(1)).await];
+    limiter.block_for(secs(5));
+    for (waiter, expected) in waiters.into_iter().zip([5_000, 5_100]) {
+        assert_eq!(waiter.await.unwrap(), Ok(expected));
+    }
+}
+
+#[test]
+fn a_racing_check_gets_nothing_of_what_is_freed_for_several_waiters() {
+    let (limiter, _) = crate::support::direct(quota("8/hour"));
+    limiter.check_n(8).unwrap();
+    std::thread::scope(|scope| {
+        let freeing = scope.spawn(|| {
+            for round in 0..500 {
+                let mut waiters = idle(9, || limiter.acquire(1));
+                if round % 2 == 0 {
+                    limiter.refund(8)
+                } else {
+                    limiter.reset()
+                }
+                assert!(waiters[..8].iter_mut().all(|wait| poll(wait.as_mut()).is_ready()));
+            }
+        });
+        while !freeing.is_finished() {
+            assert!(limiter.check().is_err());
+        }
+    });
+}
