@@ -81,7 +81,8 @@ impl WaitQueues {
         }
         let result = change();
         if needs_lock() {
-            self.recalled(budget, keys, is_new_start, || ());
+            // A waiter came meanwhile, so the change may have been made on top of its reservation.
+            self.recalled(budget, keys, true, || ());
         }
         result
     }
