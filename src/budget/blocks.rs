@@ -45,19 +45,20 @@ impl Budgets {
     /// Refuses the key for `time`, unless it is already blocked for longer. Tells if there was room
     /// to track it.
     pub(crate) fn block_for(&self, key: Option<Fingerprint>, time: Nanos) -> bool {
-        time == 0
-            || self
-                .add_block(key, Block { until: self.now() + time.min(HORIZON), is_lockout: false })
+        let block = Block { until: self.now() + time.min(HORIZON), is_lockout: false };
+        time == 0 || self.without_stripes(|| self.add_block(key, block))
     }
 
     /// Blocks each key that runs out for `time`, in every tier. Zero turns that off.
     pub(crate) fn set_lockout(&self, time: Nanos) {
         let group = self.group();
-        let _changing = group.lock_changes();
-        group.lockout.store(time.min(HORIZON), Relaxed);
-        for params in group.tiers.iter().map(|tier| &tier.params).chain([&self.own]) {
-            params.set_flags(&params.lock(), Version::GENERAL, time > 0);
-        }
+        self.without_stripes(|| {
+            let _changing = group.lock_changes();
+            group.lockout.store(time.min(HORIZON), Relaxed);
+            for params in group.tiers.iter().map(|tier| &tier.params).chain([&self.own]) {
+                params.set_flags(&params.lock(), Version::GENERAL, time > 0);
+            }
+        });
     }
 
     pub(super) fn add_block(&self, key: Option<Fingerprint>, new: Block) -> bool {

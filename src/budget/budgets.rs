@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::group::{Group, Tier};
 use super::overrides::Place;
 use super::params::{BLOCKED, Version, VersionedParams};
+use super::stripes::Stripes;
 use super::word::{LoadedWord, Reading};
 use crate::algorithm::Outcome;
 use crate::algorithm::{Algorithm, InFlight, LogRule, Op, Pack, Params, Rule, Unlimited, Verdict};
@@ -28,6 +29,7 @@ pub(crate) struct Budgets {
     pub(super) tier: Option<Arc<Tier>>,
     pub(super) clock: Clock,
     pub(super) group: Lazy<Arc<Group>>,
+    pub(super) stripes: Lazy<Box<Stripes>>,
     pub(super) gives_permits: bool,
 }
 
@@ -48,7 +50,14 @@ impl Budgets {
         let start = || start(setting, (0, flags), &clock, &group);
         let tier = if is_keyed { Some(group.force().add_tier(start()?)) } else { None };
         let own = start()?;
-        Ok(Self { gives_permits: own.is::<InFlight>(), own, tier, clock, group })
+        Ok(Self {
+            gives_permits: own.is::<InFlight>(),
+            own,
+            tier,
+            clock,
+            group,
+            stripes: Lazy::default(),
+        })
     }
 
     /// Budgets under another quota, for the same keys.
@@ -67,7 +76,14 @@ impl Budgets {
             }
             None => Some(shared.add_tier(start()?)),
         };
-        Ok(Self { own, tier, clock, group, gives_permits: self.gives_permits })
+        Ok(Self {
+            own,
+            tier,
+            clock,
+            group,
+            stripes: Lazy::default(),
+            gives_permits: self.gives_permits,
+        })
     }
 
     #[inline(always)]
@@ -155,20 +171,26 @@ impl Budgets {
             }
             _ => {}
         }
-        let mut outcome = loop {
-            let outcome = match key.zip(self.tier.as_deref()) {
-                Some((key, tier)) => self.run_keyed(tier, key, op),
-                None => self.run_in(Place::beside(&self.own), self.own.read(), None, op),
-            };
-            if let Some(outcome) = outcome {
-                break outcome;
-            }
-        };
+        let mut outcome =
+            if self.is_striped() { self.run_striped(op) } else { self.run_on_word(key, op) };
         if outcome.changed() {
             self.apply_lockout(key, op, &mut outcome);
             self.renew(outcome.now);
         }
         outcome
+    }
+
+    /// Runs `op` on the key's word, wherever that is, and does nothing else.
+    pub(super) fn run_on_word(&self, key: Option<Fingerprint>, op: Op) -> Outcome {
+        loop {
+            let outcome = match key.zip(self.tier.as_deref()) {
+                Some((key, tier)) => self.run_keyed(tier, key, op),
+                None => self.run_in(Place::beside(&self.own), self.own.read(), None, op),
+            };
+            if let Some(outcome) = outcome {
+                return outcome;
+            }
+        }
     }
 
     /// `None`, here and below, if the key or the rule changed, and all must be read again.

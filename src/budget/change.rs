@@ -34,12 +34,14 @@ impl Budgets {
 
     /// Puts a setting in force for every budget.
     pub(crate) fn reconfigure(&self, setting: Algorithm) -> Result<(), ConfigError> {
-        let _changing = self.group().lock_changes();
-        let setting = self.resolve(setting)?;
-        if setting != self.setting() {
-            self.change_own(setting, false);
-        }
-        Ok(())
+        self.without_stripes(|| {
+            let _changing = self.group().lock_changes();
+            let setting = self.resolve(setting)?;
+            if setting != self.setting() {
+                self.change_own(setting, false);
+            }
+            Ok(())
+        })
     }
 
     /// Sets the limit of a concurrency limiter, for a caller that must not wait. Tells if it could.

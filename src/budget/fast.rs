@@ -53,7 +53,8 @@ impl Budgets {
 
     #[inline(always)]
     fn load<const INLINE: bool>(&self, key: Option<Fingerprint>) -> Option<BucketWord<'_>> {
-        let unless_flags = if INLINE { u8::MAX } else { !Version::OUT_OF_LINE };
+        let unless_flags =
+            if INLINE { u8::MAX } else { !(Version::OUT_OF_LINE | Version::STRIPED) };
         let tier = if key.is_some() { Some(self.tier.as_deref()?) } else { None };
         let params = tier.map_or(&self.own, |tier| &tier.params);
         let version = Some(params.version()).filter(|version| !version.has(unless_flags))?;

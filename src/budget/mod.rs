@@ -8,10 +8,11 @@
 //! | `group` | What a limiter and its tiers share |
 //! | `first_sight`, `eviction`, `upkeep` | Keys that come and go |
 //! | `change`, `set_aside`, `overrides` | Changes of quota |
-//! | `logs`, `blocks` | State that does not fit in a word |
+//! | `logs`, `blocks`, `stripes` | State that is not in the word |
+//! | `walk`, `restore` | Reading every budget out, and putting saved ones back |
 //!
-//! Locks are taken in this order: a wait queue, `Group::changing`, the key's shard in the first tier,
-//! its shard in one other tier, a setting, and then any one of the rest.
+//! Locks are taken in this order: a wait queue, the stripes, `Group::changing`, the key's shard in
+//! the first tier, its shard in one other tier, a setting, and then any one of the rest.
 
 mod blocks;
 mod budgets;
@@ -24,6 +25,7 @@ mod logs;
 mod overrides;
 mod params;
 mod set_aside;
+mod stripes;
 mod upkeep;
 mod word;
 

@@ -30,6 +30,8 @@ impl Version {
     pub(super) const CONVERTING: u8 = 8;
     /// The rule is being overwritten.
     const WRITING: u8 = 16;
+    /// Some tokens may be in stripes, so the word alone cannot refuse.
+    pub(super) const STRIPED: u8 = 32;
     /// Beside the fraction: the rule follows the wall clock.
     const FOLLOWS_WALL: u64 = 1 << 15;
     /// Where the flags start.
@@ -130,7 +132,7 @@ impl VersionedParams {
     /// The version, if a quick path may use it.
     #[inline(always)]
     pub(super) fn quick_version(&self) -> Option<Version> {
-        let slow = Version::GENERAL | Version::CONVERTING | Version::WRITING;
+        let slow = Version::GENERAL | Version::CONVERTING | Version::WRITING | Version::STRIPED;
         Some(self.version()).filter(|version| !version.has(slow))
     }
 

@@ -35,7 +35,12 @@ impl<'a> BudgetRef<'a> {
     #[inline(always)]
     pub(crate) fn check_out_of_line(self, cost: u64) -> Result<Allowed, Denied> {
         let Some(Fingerprint { hash, rest, width }) = self.key else {
-            return check_direct(self.inner, cost);
+            let is_striped = self.inner.budgets.is_striped();
+            return if is_striped {
+                check_striped(self.inner, cost)
+            } else {
+                check_direct(self.inner, cost)
+            };
         };
         match width {
             Width::Narrow => check_key::<{ Width::Narrow as usize }>(self.inner, hash, 0, cost),
@@ -206,6 +211,18 @@ impl<'a> BudgetRef<'a> {
 #[inline(never)]
 fn check_direct(inner: &Arc<LimiterInner>, cost: u64) -> Result<Allowed, Denied> {
     BudgetRef { inner, key: None }.check_the_rest(cost)
+}
+
+#[inline(never)]
+fn check_striped(inner: &Arc<LimiterInner>, cost: u64) -> Result<Allowed, Denied> {
+    #[inline(never)]
+    fn past_stripe(inner: &Arc<LimiterInner>, cost: u64) -> Result<Allowed, Denied> {
+        BudgetRef { inner, key: None }.answer(inner.budgets.check_past_stripe(cost).verdict, cost)
+    }
+    match inner.budgets.spend_from_stripe(cost) {
+        Some(outcome) => inner.reporting.answer(outcome.verdict),
+        None => past_stripe(inner, cost),
+    }
 }
 
 #[inline(never)]

@@ -39,6 +39,7 @@ pub struct Builder<L> {
     max_log_bytes: Option<usize>,
     lockout: Duration,
     name: &'static str,
+    pub(super) is_striped: bool,
     shadow: bool,
     counted: bool,
     wrap: fn(Arc<LimiterInner>) -> L,
@@ -60,6 +61,7 @@ impl<L> Builder<L> {
             max_log_bytes: None,
             lockout: Duration::ZERO,
             name: "",
+            is_striped: false,
             shadow: false,
             counted: false,
             wrap,
@@ -167,6 +169,7 @@ impl<L> Builder<L> {
             budgets.set_when_full(self.when_full);
             budgets.preallocate(width, preallocated);
         }
+        budgets.set_striped(self.is_striped);
         let seeds = if self.width.is_some() { Arc::new(Seeds::new()) } else { Seeds::unused() };
         let reporting = Reporting::new(self.name, self.shadow, self.counted);
         Ok((self.wrap)(LimiterInner::new(budgets, reporting, seeds)))

@@ -187,8 +187,16 @@ fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
     let mut summary = Summary::EMPTY;
     macro_rules! charge {
         ($nth:ident) => {{
-            let outcome = loaded[$nth]?.admit(asks[$nth].cost, now)?;
-            summary.add(asks[$nth].record(&outcome), asks[$nth].cost, false);
+            let (BudgetRef { inner, key }, cost) = (asks[$nth].budget, asks[$nth].cost);
+            let outcome = if key.is_none() && inner.budgets.is_striped() {
+                let cached = inner.budgets.spend_from_stripe(cost);
+                cached.or_else(|| {
+                    Some(inner.budgets.check_past_stripe(cost)).filter(Outcome::changed)
+                })?
+            } else {
+                loaded[$nth]?.admit(cost, now)?
+            };
+            summary.add(asks[$nth].record(&outcome), cost, false);
         }};
     }
     unrolled!(nth in asks { if asks[nth].budget.key.is_some() { charge!(nth) } });
