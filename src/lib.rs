@@ -66,7 +66,7 @@ pub use key::{AsKey, Hashed, Key};
 pub use limiter::{AcquireOwned, acquire_all};
 pub use limiter::{
     Admitted, Allowed, Ask, Asks, Budget, Builder, Denied, KeyedLimiter, Lease, Limiter, Permit,
-    Reservation, Tab, acquire_all_blocking, check_all,
+    Reservation, Tab, TopKey, acquire_all_blocking, check_all,
 };
 pub use quota::{Quota, QuotaError};
 #[cfg(feature = "tokio")]

@@ -46,6 +46,10 @@ impl Bucket {
         Self { supply, fraction, gate, depth: gate.wrapping_shr(fraction.into()), is_queue: false }
     }
 
+    pub(super) fn is_queue(&self) -> bool {
+        self.is_queue
+    }
+
     pub(crate) fn shift_and_fraction(&self) -> (u8, u8) {
         (self.supply.shift, self.fraction)
     }
@@ -214,6 +218,13 @@ impl Pack for Bucket {
 
 #[cfg(feature = "calendar")]
 pub(super) type CalendarWindow = Bucket<Calendar>;
+
+#[cfg(feature = "calendar")]
+impl CalendarWindow {
+    pub(super) fn zone(&self) -> super::zone::Zone {
+        self.supply.zone()
+    }
+}
 
 #[cfg(feature = "calendar")]
 impl Pack for CalendarWindow {

@@ -102,6 +102,10 @@ impl Calendar {
         self.windows.index(i128::from(now) - i128::from(self.origin.cast_signed()))
     }
 
+    pub(super) fn zone(&self) -> Zone {
+        self.windows.zone
+    }
+
     pub(super) fn pack(&self) -> [u64; 4] {
         let (unit, count) = match self.windows.length {
             Length::Days(count) => (0, count),

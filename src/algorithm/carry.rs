@@ -6,7 +6,7 @@ use super::op::Op;
 use super::outcome::Outcome;
 use super::params::Params;
 use super::rule::{Rule, Tokens, Word, round_up, tokens};
-use crate::time::{HORIZON, Nanos, SECOND, saturate};
+use crate::time::{HORIZON, Nanos, saturate};
 
 /// All that is remembered of one budget.
 #[derive(Clone)]
@@ -61,12 +61,7 @@ impl Account<'_> {
     /// The state under `new`. What was spent stays spent, up to the new burst. So a change is no
     /// amnesty, and makes no debt. Debt that there was takes no longer to pay than it would have.
     pub(crate) fn carry_to(self, new: &Params, now: Nanos) -> State {
-        // Both must see the same window, even if they last looked at the wall clock at different times.
-        let drift =
-            new.wall_offset.zip(self.params.wall_offset).map(|(new, old)| new.wrapping_sub(old));
-        let then = now.saturating_add_signed(
-            drift.filter(|drift| drift.unsigned_abs() < SECOND).unwrap_or(0),
-        );
+        let then = self.params.same_instant(now, new.wall_offset);
         let spent = self.spent(then);
         let debt_time = if spent > tokens(self.max_cost()) {
             let end =
@@ -153,6 +148,9 @@ const MATCHED: &str = "a state is of its parameters' kind";
 
 /// What the quota gives in `time`. If that comes in steps, in as many as `time` touches.
 fn supply_in(params: &Params, time: Nanos) -> Tokens {
+    if time == 0 {
+        return 0;
+    }
     let period = u128::from(params.period);
     let time = match params.wall_offset {
         Some(_) => u128::from(time).next_multiple_of(period),

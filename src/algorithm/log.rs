@@ -44,9 +44,17 @@ impl Pack for LogRule {
 
 #[derive(Clone, Copy)]
 struct Entry {
-    at: Nanos,
+    /// A clock's reading. One from a state file can be before the clock's zero.
+    at: i64,
     /// All that was spent, up to and with this entry.
     total: u64,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn expiry(&self, rule: LogRule) -> Nanos {
+        self.at.wrapping_add(rule.period.cast_signed()).max(0).cast_unsigned()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -124,7 +132,7 @@ impl Log {
         max_wait: Nanos,
     ) -> Result<Nanos, Reason> {
         // All that a check has to ask, nearly always: whether one expiry makes room, or none is needed.
-        let oldest = self.entries.front().filter(|oldest| oldest.at + rule.period <= now);
+        let oldest = self.entries.front().filter(|oldest| oldest.expiry(rule) <= now);
         let held = self.total.wrapping_sub(oldest.map_or(self.base, |oldest| oldest.total));
         if ahead == 0 && held.saturating_add(cost) <= rule.limit {
             return Ok(now);
@@ -175,7 +183,7 @@ impl Log {
         now: Nanos,
     ) -> (u64, Option<Nanos>) {
         let oldest = self.entries.get(self.expired(rule, now));
-        (self.remaining(rule, now), oldest.map(|oldest| oldest.at + rule.period))
+        (self.remaining(rule, now), oldest.map(|oldest| oldest.expiry(rule)))
     }
 
     /// When it holds no more than the limit.
@@ -188,19 +196,24 @@ impl Log {
         if cost == 0 {
             return 0;
         }
-        self.entries[self.search(|entry| entry.total.wrapping_sub(self.base) < cost)].at
-            + rule.period
+        self.entries[self.search(|entry| entry.total.wrapping_sub(self.base) < cost)].expiry(rule)
     }
 
     #[inline]
     pub(crate) fn full_at(&self, rule: LogRule) -> Nanos {
-        self.entries.back().map_or(0, |newest| newest.at + rule.period)
+        self.entries.back().map_or(0, |newest| newest.expiry(rule))
+    }
+
+    /// The time and the cost of each entry.
+    pub(super) fn entries(&self) -> impl ExactSizeIterator<Item = (i64, u64)> {
+        let entries = self.entries.iter().enumerate();
+        entries.map(|(nth, entry)| (entry.at, entry.total.wrapping_sub(self.total_before(nth))))
     }
 
     /// A log with one entry.
     pub(crate) fn holding(cost: u64, at: Nanos) -> Self {
         let mut entries = VecDeque::with_capacity(FREE_ENTRIES);
-        entries.push_back(Entry { at, total: cost.min(MAX_HELD) });
+        entries.push_back(Entry { at: at.cast_signed(), total: cost.min(MAX_HELD) });
         Self { entries, total: cost.min(MAX_HELD), ..Self::default() }
     }
 
@@ -230,7 +243,7 @@ impl Log {
 
     #[inline(always)]
     fn expired(&self, rule: LogRule, now: Nanos) -> usize {
-        self.search(|entry| entry.at + rule.period <= now)
+        self.search(|entry| entry.expiry(rule) <= now)
     }
 
     /// How many entries at the front are `early`.
@@ -246,9 +259,7 @@ impl Log {
     /// Drops the entries that have left the window.
     #[inline(always)]
     pub(crate) fn expire(&mut self, rule: LogRule, now: Nanos) {
-        while let Some(oldest) =
-            self.entries.front().filter(|oldest| oldest.at + rule.period <= now)
-        {
+        while let Some(oldest) = self.entries.front().filter(|oldest| oldest.expiry(rule) <= now) {
             self.base = oldest.total;
             self.entries.pop_front();
         }
@@ -260,7 +271,7 @@ impl Log {
     #[inline(always)]
     fn add(&mut self, rule: LogRule, at: Nanos, cost: u64, may_grow: impl FnOnce(usize) -> bool) {
         self.changes += 1;
-        let len = self.entries.len();
+        let (len, at) = (self.entries.len(), at.cast_signed());
         let total = self.total.wrapping_add(cost.min(MAX_HELD - self.held()));
         self.total = total;
         // A reading older than the newest entry is dated with it.
@@ -280,8 +291,10 @@ impl Log {
             return true;
         }
         // Admissions alone need no more entries than the limit; `charge` must not either.
-        let is_reserved =
-            self.entries.back().is_some_and(|newest| newest.at >= self.entries[0].at + rule.period);
+        let is_reserved = self
+            .entries
+            .back()
+            .is_some_and(|newest| newest.at.abs_diff(self.entries[0].at) >= rule.period);
         let grows = (is_reserved || len as u64 <= rule.limit) && may_grow(len * size_of::<Entry>());
         if grows {
             self.entries.reserve_exact(len);
@@ -296,8 +309,10 @@ impl Log {
             return;
         }
         self.changes += 1;
-        let last =
-            self.entries.partition_point(|entry| entry.at < charged_at).min(self.entries.len() - 1);
+        let last = self
+            .entries
+            .partition_point(|entry| entry.at < i64::try_from(charged_at).unwrap_or(i64::MAX))
+            .min(self.entries.len() - 1);
         let base = self.base;
         let held_to_last = self.entries[last].total.wrapping_sub(base);
         let kept = held_to_last.saturating_sub(cost);
@@ -312,5 +327,19 @@ impl Log {
         }
         self.entries.drain(emptied..last + 1);
         self.total = self.total.wrapping_sub(held_to_last - kept);
+    }
+}
+
+/// From what `entries` gave. It keeps times in order and within range, whatever it is given.
+impl FromIterator<(i64, u64)> for Log {
+    fn from_iter<Entries: IntoIterator<Item = (i64, u64)>>(entries: Entries) -> Self {
+        let mut log = Self { entries: VecDeque::with_capacity(FREE_ENTRIES), ..Self::default() };
+        for (at, cost) in entries.into_iter().filter(|&(_, cost)| cost > 0) {
+            let earliest = log.entries.back().map_or(i64::MIN, |newest| newest.at);
+            log.total = log.total.saturating_add(cost).min(MAX_HELD);
+            let at = at.clamp(earliest, i64::MAX - 2 * HORIZON.cast_signed());
+            log.entries.push_back(Entry { at, total: log.total });
+        }
+        log
     }
 }

@@ -14,6 +14,7 @@ mod op;
 mod outcome;
 mod params;
 mod rule;
+mod saved;
 mod settings;
 mod sliding_window;
 mod supply;
@@ -35,12 +36,14 @@ pub(crate) use op::{Op, Receipt, Step};
 pub(crate) use outcome::Outcome;
 pub(crate) use params::{Correction, Params};
 pub(crate) use rule::{MAX_WORD, Pack, Packed, Rule, Tokens, Word, tokens};
+pub(crate) use saved::{SavedAt, SavedRule};
+#[cfg(any(feature = "redis", feature = "rules", feature = "tower"))]
+pub(crate) use settings::Family;
+pub(crate) use settings::Kind;
 pub use settings::{
     Algorithm, Concurrency, FixedWindow, Gcra, LeakyBucket, SlidingLog, SlidingWindow, TokenBucket,
     WarmUp,
 };
-#[cfg(any(feature = "redis", feature = "rules", feature = "tower"))]
-pub(crate) use settings::{Family, Kind};
 pub(crate) use sliding_window::TwoWindows;
 pub use verdict::Reason;
 pub(crate) use verdict::{DEGRADED, Figures, Verdict};

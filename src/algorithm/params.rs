@@ -140,6 +140,20 @@ impl Params {
         timeless(self) == timeless(other)
     }
 
+    /// The reading at which this rule is in the same window as one with `wall_offset` is at `now`.
+    /// They differ if the two last looked at the wall clock at different times.
+    #[inline]
+    pub(super) fn same_instant(&self, now: Nanos, wall_offset: Option<i64>) -> Nanos {
+        let drift = wall_offset.zip(self.wall_offset).map(|(new, old)| new.wrapping_sub(old));
+        now.saturating_add_signed(drift.filter(|drift| drift.unsigned_abs() < SECOND).unwrap_or(0))
+    }
+
+    /// The rule that reads the same words, on a clock that is `shift` behind.
+    pub(super) fn moved_by(mut self, shift: i64) -> Self {
+        self.rule[1] = self.rule[1].wrapping_sub(shift.cast_unsigned());
+        Self { wall_offset: self.wall_offset.map(|offset| offset.wrapping_add(shift)), ..self }
+    }
+
     /// Whether the rule counts from so long ago that it should start again.
     pub(crate) fn is_old(&self, now: Nanos) -> bool {
         let has_origin = matches!(
@@ -162,21 +176,18 @@ impl Params {
         let Some((old, rule)) = self.wall_offset.zip(self.word_rule()) else {
             return Correction::None;
         };
-        let offset = wall_offset();
-        let shift = offset.wrapping_sub(old);
+        let shift = wall_offset().wrapping_sub(old);
         // No oscillator is off by a part in a thousand.
         if shift.unsigned_abs() > SECOND + now.saturating_sub(last_used) / 1_000 {
             return Correction::Restart;
         }
-        let mut shifted = Self { wall_offset: Some(offset), ..*self };
-        shifted.rule[1] = self.rule[1].wrapping_sub(shift.cast_unsigned());
         // A window that has been charged is never left for the one before it. The shift can wait.
         let goes_back =
             rule.with_spent(0, now.saturating_add_signed(shift)) < rule.with_spent(0, last_used);
         if shift.unsigned_abs() < TOLERANCE || goes_back {
             Correction::None
         } else {
-            Correction::Shift(shifted)
+            Correction::Shift(self.moved_by(shift))
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::quota::MAX_PERIOD;
 use crate::quota::Quota;
 use crate::time::nanos;
 
-const MAX_COLD_FACTOR: f64 = 1_000.0;
+pub(super) const MAX_COLD_FACTOR: f64 = 1_000.0;
 
 /// Any of the algorithms, for code that chooses one at run time. Each converts into it.
 ///

@@ -169,6 +169,18 @@ impl TwoWindows {
         self.encode(Counts { current: spent.saturating_sub(weight), ..counts })
     }
 
+    /// By how many windows the word is ahead of `now`, its previous count, and its current one.
+    pub(super) fn counts(&self, word: Word, now: Nanos) -> [u64; 3] {
+        let (counts, ahead) = self.view(word, now);
+        [ahead, counts.previous, counts.current]
+    }
+
+    pub(super) fn with_counts(&self, [ahead, previous, current]: [u64; 3], now: Nanos) -> Word {
+        let index = self.windows.at(now).saturating_add(ahead);
+        let (previous, current) = (previous.min(self.limit), current.min(self.limit));
+        self.spill(Counts { index, previous, current }, 0)
+    }
+
     fn empty(&self, now: Nanos) -> Counts {
         Counts { index: self.windows.at(now), previous: 0, current: 0 }
     }

@@ -8,6 +8,7 @@
 //! hash of the word, so they are right on average.
 
 use super::rule::{Charged, Pack, Packed, Rule, Tag, Tokens, WORD_BITS, Word, tokens};
+use super::settings::MAX_COLD_FACTOR;
 use super::supply::{Steady, Supply};
 use crate::error::ConfigError;
 use crate::quota::Quota;
@@ -82,10 +83,30 @@ impl Ramp {
         old: Option<(Self, Word, Nanos)>,
         now: Nanos,
     ) -> Word {
-        let share = old.map_or(0.0, |(old, word, then)| {
-            f32::from(old.warmth(word, old.supply.at(then))) / f32::from(old.max_warmth.max(1))
-        });
-        self.with_spent(spent, now) | (share * f32::from(self.max_warmth)) as u64
+        self.with_warmth(
+            spent,
+            old.map_or(0.0, |(old, word, then)| old.warmth_share(word, then)),
+            now,
+        )
+    }
+
+    /// From 0 when it is cold to 1.
+    pub(super) fn warmth_share(&self, word: Word, now: Nanos) -> f32 {
+        f32::from(self.warmth(word, self.supply.at(now))) / f32::from(self.max_warmth.max(1))
+    }
+
+    pub(super) fn with_warmth(&self, spent: Tokens, share: f32, now: Nanos) -> Word {
+        let warmth = (share * f32::from(self.max_warmth)).round() as u16;
+        self.with_spent(spent, now) | u64::from(warmth.min(self.max_warmth))
+    }
+
+    /// What `new` was given, to within rounding: the period in tokens, and the cold factor.
+    pub(super) fn warm_up(&self) -> (f64, f64) {
+        let per_token = f64::from(self.warmth_per_token);
+        let cooling =
+            f64::from(self.cooling_per_unit) * f64::from(self.fraction).exp2() / per_token;
+        let cold_factor = (2.0 / (cooling - 0.5) - 1.0).clamp(1.0, MAX_COLD_FACTOR);
+        (f64::from(self.ramp) / per_token * (1.0 + cold_factor) / 2.0, cold_factor)
     }
 
     #[inline(always)]

@@ -61,7 +61,7 @@ impl Budgets {
         });
     }
 
-    pub(super) fn add_block(&self, key: Option<Fingerprint>, new: Block) -> bool {
+    pub(crate) fn add_block(&self, key: Option<Fingerprint>, new: Block) -> bool {
         let now = self.now();
         self.edit_block(key, true, |old| {
             Some(old.filter(|old| old.until > now).map_or(new, |old| Block {

@@ -68,7 +68,7 @@ impl Budgets {
         let flags = self.params().version().kept_flags();
         let start = || start(setting, (self.next_serial(), flags), &clock, &group);
         let own = start()?;
-        let tier = match shared.unused_tier() {
+        let tier = match shared.unused_tier(&own.read().0) {
             _ if self.gives_permits => self.tier.clone(),
             Some(tier) => {
                 self.change_tier(&tier, setting, false);

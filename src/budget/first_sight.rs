@@ -176,6 +176,7 @@ impl Budgets {
         if home.with_shard(tier, key, |shard| self.relieve(shard, self.now())) {
             return Err(Room::Moved);
         }
+        group.note_moved(key);
         let mut moving = home.take(key);
         while moving.is_some() {
             home.with_shard(tier, key, |shard| {

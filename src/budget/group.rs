@@ -19,6 +19,9 @@ use crate::sync::{AtomicU8, AtomicU64, AtomicUsize, Lazy, Mutex, MutexGuard, Rel
 use crate::table::{Cursor, LockedShard, Table};
 use crate::time::Nanos;
 
+/// A tier that no limiter uses keeps its keys under its quota, unless there are more than this many.
+pub(super) const MAX_UNUSED_TIERS: usize = 64;
+
 /// What a [`KeyedLimiter`](crate::KeyedLimiter) does with a new key when it tracks `max_keys` and
 /// finds none that has refilled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,6 +68,8 @@ pub(super) struct Group {
     pub(super) changing: Mutex<Upkeep>,
     /// The change that shards are being converted for.
     pub(super) change: Mutex<Option<Change>>,
+    /// `None` unless there is a walk.
+    pub(super) moved_during_walk: Mutex<Option<Vec<Fingerprint>>>,
     /// Where the next newcomer that finds no key to evict in its own shard looks.
     pub(super) eviction_cursor: Mutex<SweepCursor>,
 }
@@ -135,10 +140,20 @@ impl Group {
         tier
     }
 
-    /// A tier that no limiter is using any more. Its keys stay until they move or refill.
-    pub(super) fn unused_tier(&self) -> Option<Arc<Tier>> {
+    /// A tier that no limiter is using, and that can take `params`: one that has them, or no keys.
+    pub(super) fn unused_tier(&self, params: &Params) -> Option<Arc<Tier>> {
         // The arena and the iterator have a reference each.
-        self.tiers.shared_items().find(|tier| Arc::strong_count(tier) == 2)
+        let unused: Vec<_> =
+            self.tiers.shared_items().filter(|tier| Arc::strong_count(tier) == 2).collect();
+        let is_empty = |tier: &&Arc<Tier>| {
+            let mut len = 0;
+            tier.table.for_each_shard(|shard| len += shard.len());
+            len == 0
+        };
+        (unused.iter().find(|tier| tier.params.read().0.is_same_setting(params)))
+            .or_else(|| unused.iter().find(is_empty))
+            .or(unused.first().filter(|_| unused.len() > MAX_UNUSED_TIERS))
+            .cloned()
     }
 
     pub(super) fn first_tier(&self) -> &Tier {

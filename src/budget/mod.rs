@@ -24,11 +24,17 @@ mod group;
 mod logs;
 mod overrides;
 mod params;
+mod restore;
 mod set_aside;
 mod stripes;
 mod upkeep;
+mod walk;
 mod word;
 
+pub(crate) use blocks::Block;
 pub(crate) use budgets::Budgets;
 pub(crate) use fast::BucketWord;
 pub use group::WhenFull;
+pub(crate) use restore::TierId;
+pub(crate) use set_aside::Former;
+pub(crate) use walk::Seen;

@@ -32,17 +32,17 @@ struct Accounts {
 }
 
 #[derive(Clone)]
-pub(super) struct Former {
-    pub(super) params: Arc<Params>,
-    pub(super) state: State,
+pub(crate) struct Former {
+    pub(crate) params: Arc<Params>,
+    pub(crate) state: State,
     /// When it was set aside.
-    pub(super) since: Nanos,
+    pub(crate) since: Nanos,
     /// Whether the key's account since then has had no room for all that this one holds.
-    pub(super) is_cut: bool,
+    pub(crate) is_cut: bool,
 }
 
 impl Former {
-    pub(super) fn account(&self) -> Account<'_> {
+    pub(crate) fn account(&self) -> Account<'_> {
         Account { params: &self.params, state: &self.state }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::array;
 use std::hash::{Hash, Hasher};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::{Arc, LazyLock};
 
 use ahash::RandomState;
@@ -15,6 +15,8 @@ use crate::sync::MODEL;
 
 /// Odd, so that a product with it can be undone.
 const MIX: u64 = 0xd6e8_feb8_6659_fd93;
+const UNMIX: u64 = 0xcfee444d8b59a89b;
+const _: () = assert!(MIX.wrapping_mul(UNMIX) == 1);
 /// The least that XXH3 takes.
 const SECRET_BYTES: usize = 136;
 const WORDS: usize = 4;
@@ -73,6 +75,31 @@ impl Seeds {
             words: array::from_fn(|nth| u64::from_le_bytes(bytes.as_chunks().0[nth])),
             secret: array::from_fn(|nth| bytes[8 * WORDS + nth]),
         }
+    }
+
+    pub(crate) fn to_bytes(&self) -> impl Iterator<Item = u8> {
+        self.words.into_iter().flat_map(u64::to_le_bytes).chain(self.secret)
+    }
+
+    /// The key that `narrow` or `wide` was given.
+    pub(super) fn exact_key(&self, Fingerprint { hash, rest, width }: Fingerprint) -> Option<u128> {
+        let mixed = hash.rotate_right(32).wrapping_mul(UNMIX) ^ self.words[1];
+        let lower = (mixed ^ (mixed >> 32)).wrapping_mul(UNMIX) ^ self.words[0];
+        match width {
+            Width::Narrow => Some(lower.into()),
+            Width::Digest => None,
+            Width::Wide => Some(u128::from(rest) << 64 | u128::from(lower ^ self.fold(rest))),
+        }
+    }
+
+    /// The address that `address` was given.
+    pub(crate) fn exact_address(&self, key: Fingerprint) -> Option<IpAddr> {
+        let bits = self.exact_key(key)?;
+        Some(match (key.width, u32::try_from(bits)) {
+            (Width::Narrow, Ok(v4)) => Ipv4Addr::from_bits(v4).into(),
+            (Width::Narrow, _) => Ipv6Addr::from_bits(bits << 64).into(),
+            _ => Ipv6Addr::from_bits(bits).into(),
+        })
     }
 
     /// Mixes well and loses nothing: every step can be undone, so equal results mean equal keys.

@@ -42,7 +42,7 @@ impl<K> KeyedLimiter<K> {
         for admitted in admitted[..len].chunks_mut(CHUNK) {
             let mut chunk = [None; CHUNK];
             for (place, (key, cost)) in chunk.iter_mut().zip(&mut requests) {
-                let key = key.fingerprint(&inner.seeds);
+                let key = inner.fingerprint(&key);
                 budgets.prefetch(key);
                 *place = Some((key, cost));
             }

@@ -1,9 +1,11 @@
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::inner::LimiterInner;
 use super::reporting::Reporting;
+use super::state_file::{SavedLimit, StateFile};
 use crate::algorithm::Algorithm;
 use crate::budget::{Budgets, WhenFull};
 use crate::clock::Clock;
@@ -14,6 +16,9 @@ use crate::time::nanos;
 pub(crate) const DEFAULT_MAX_KEYS: usize = 1 << 20;
 /// 32 to 48 GiB of table. Past that, a slip of the finger is likelier than a need.
 const MAX_PREALLOCATED: usize = 1 << 30;
+
+/// The usual width of a limiter's keys, and a way to the name of their type.
+type Keys = (Width, fn() -> String);
 
 /// The settings of a [`Limiter`](crate::Limiter) or a [`KeyedLimiter`] that is yet to be built.
 ///
@@ -31,8 +36,9 @@ const MAX_PREALLOCATED: usize = 1 << 30;
 pub struct Builder<L> {
     algorithm: Algorithm,
     clock: Option<Clock>,
-    /// `None` if there are no keys.
-    width: Option<Width>,
+    keys: Option<Keys>,
+    state_file: Option<PathBuf>,
+    pub(super) remembers_keys: bool,
     pub(super) max_keys: usize,
     pub(super) preallocated: usize,
     pub(super) when_full: WhenFull,
@@ -48,13 +54,15 @@ pub struct Builder<L> {
 impl<L> Builder<L> {
     pub(crate) fn new(
         algorithm: Algorithm,
-        width: Option<Width>,
+        keys: Option<Keys>,
         wrap: fn(Arc<LimiterInner>) -> L,
     ) -> Self {
         Self {
             algorithm,
             clock: None,
-            width,
+            keys,
+            state_file: None,
+            remembers_keys: false,
             max_keys: DEFAULT_MAX_KEYS,
             preallocated: 0,
             when_full: WhenFull::default(),
@@ -123,11 +131,31 @@ impl<L> Builder<L> {
         self
     }
 
+    /// Starts from what [`save`](crate::KeyedLimiter::save) last wrote to `path`, if there is such a
+    /// file. The time since then counts as passed, and a new quota applies as in `set_quota`.
+    ///
+    /// ```
+    /// use tickgate::{KeyedLimiter, Quota};
+    ///
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("users.state");
+    /// let start = || KeyedLimiter::<String>::builder(Quota::per_day(10)).state_file(&path).try_build();
+    /// let users = start()?;
+    /// users.check_n("alice", 4)?;
+    /// users.save()?;
+    /// assert_eq!(start()?.peek("alice").remaining(), 6);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn state_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.state_file = Some(path.into());
+        self
+    }
+
     /// Builds the limiter.
     ///
     /// # Panics
     ///
-    /// If a setting is out of range. Use [`try_build`](Self::try_build) for settings that come from
+    /// Where `try_build` returns an error. Use [`try_build`](Self::try_build) for settings that come from
     /// outside the program. A bare [`Quota`](crate::Quota) is always in range.
     #[track_caller]
     pub fn build(self) -> L {
@@ -138,8 +166,22 @@ impl<L> Builder<L> {
     ///
     /// # Errors
     ///
-    /// If a setting is out of range.
+    /// If a setting is out of range, or the state file cannot be read, is damaged, or is for another
+    /// type of key. The file is then left as it is.
     pub fn try_build(self) -> Result<L, ConfigError> {
+        let Some(path) = &self.state_file else { return self.build_from(None, None) };
+        let purpose = self.keys.map(|(_, name)| format!("keys of type {}", name()));
+        let file =
+            Arc::new(StateFile::new(path, purpose.unwrap_or("a limiter with no keys".into()))?);
+        file.load(|saved| self.build_from(saved.first(), Some(Arc::clone(&file))))
+    }
+
+    /// Builds a limiter that goes on from `saved`, unless only one of the two has keys.
+    pub(crate) fn build_from(
+        self,
+        saved: Option<&SavedLimit<'_>>,
+        state_file: Option<Arc<StateFile>>,
+    ) -> Result<L, ConfigError> {
         let preallocated = self.preallocated.min(self.max_keys);
         if self.max_keys == 0 {
             return Err(ConfigError::new("expected `max_keys` of at least 1, found 0"));
@@ -153,7 +195,7 @@ impl<L> Builder<L> {
             ));
         }
         let clock = self.clock.unwrap_or_default();
-        let budgets = Budgets::new(self.algorithm, clock, self.width.is_some(), self.counted)?;
+        let budgets = Budgets::new(self.algorithm, clock, self.keys.is_some(), self.counted)?;
         if budgets.gives_permits() && !self.lockout.is_zero() {
             return Err(ConfigError::new(
                 "a concurrency limit never runs out, so it takes no `lockout`",
@@ -164,15 +206,20 @@ impl<L> Builder<L> {
         if let Some(bytes) = self.max_log_bytes {
             budgets.set_max_log_bytes(bytes);
         }
-        if let Some(width) = self.width {
+        if let Some((width, _)) = self.keys {
             budgets.set_max_keys(self.max_keys);
             budgets.set_when_full(self.when_full);
             budgets.preallocate(width, preallocated);
         }
+        let saved = saved.filter(|saved| saved.seeds.is_some() == self.keys.is_some());
+        saved.map(|saved| saved.restore(&budgets)).transpose()?;
         budgets.set_striped(self.is_striped);
-        let seeds = if self.width.is_some() { Arc::new(Seeds::new()) } else { Seeds::unused() };
+        let seeds = saved.and_then(|saved| saved.seeds.clone());
+        let seeds =
+            self.keys.map_or_else(Seeds::unused, |_| seeds.unwrap_or_else(|| Seeds::new().into()));
+        let texts = self.remembers_keys.then(Arc::default);
         let reporting = Reporting::new(self.name, self.shadow, self.counted);
-        Ok((self.wrap)(LimiterInner::new(budgets, reporting, seeds)))
+        Ok((self.wrap)(LimiterInner::new(budgets, reporting, seeds, texts, state_file)))
     }
 }
 

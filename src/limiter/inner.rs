@@ -3,11 +3,13 @@
 use std::sync::{Arc, Weak};
 
 use super::adaptive::Adaptive;
+use super::key_texts::KeyTexts;
 use super::reporting::Reporting;
+use super::state_file::StateFile;
 use crate::algorithm::Algorithm;
 use crate::budget::Budgets;
 use crate::error::ConfigError;
-use crate::key::{Fingerprint, Seeds};
+use crate::key::{AsKey, Fingerprint, Seeds};
 use crate::quota::Quota;
 use crate::sync::{Mutex, lock};
 use crate::wait::{Target, WaitQueues};
@@ -20,16 +22,33 @@ pub(crate) struct LimiterInner {
     pub(crate) reporting: Reporting,
     pub(crate) queues: WaitQueues,
     pub(super) adaptive: Adaptive,
+    pub(super) texts: Option<Arc<KeyTexts>>,
+    pub(super) state_file: Option<Arc<StateFile>>,
     /// A keyed limiter and its tiers. Its lock is held to add one, and to change shadow mode.
     tiers: Option<Arc<Mutex<Vec<Weak<Self>>>>>,
 }
 
 impl LimiterInner {
-    pub(crate) fn new(budgets: Budgets, reporting: Reporting, seeds: Arc<Seeds>) -> Arc<Self> {
+    pub(super) fn new(
+        budgets: Budgets,
+        reporting: Reporting,
+        seeds: Arc<Seeds>,
+        texts: Option<Arc<KeyTexts>>,
+        state_file: Option<Arc<StateFile>>,
+    ) -> Arc<Self> {
         let adaptive = Adaptive::new(&budgets);
         Arc::new_cyclic(|this| {
             let tiers = budgets.is_keyed().then(|| Arc::new(Mutex::new(vec![Weak::clone(this)])));
-            Self { budgets, seeds, reporting, queues: WaitQueues::default(), adaptive, tiers }
+            Self {
+                budgets,
+                seeds,
+                reporting,
+                queues: WaitQueues::default(),
+                adaptive,
+                texts,
+                state_file,
+                tiers,
+            }
         })
     }
 
@@ -43,11 +62,37 @@ impl LimiterInner {
             reporting: self.reporting.twin(),
             queues: self.queues.share(),
             adaptive: Adaptive::default(),
+            texts: self.texts.clone(),
+            state_file: self.state_file.clone(),
             tiers: Some(Arc::clone(tiers)),
         });
         members.retain(|member| member.strong_count() > 0);
         members.push(Arc::downgrade(&tier));
         Ok(tier)
+    }
+
+    /// The key's fingerprint. It also remembers the key's text, if it is to.
+    #[inline(always)]
+    pub(crate) fn fingerprint<K, Form: AsKey<K>>(&self, key: &Form) -> Fingerprint {
+        let fingerprint = key.fingerprint(&self.seeds);
+        if Form::KEY_BITS.is_none() {
+            self.remember(fingerprint, |text| key.write_text(text));
+        }
+        fingerprint
+    }
+
+    /// If the limiter remembers keys, has `write` give this one's text, unless it is known.
+    #[inline(always)]
+    pub(crate) fn remember(&self, key: Fingerprint, write: impl Fn(&mut String)) {
+        if let Some(texts) = &self.texts {
+            crate::raw::cold();
+            texts.remember(&self.budgets, key, &write);
+        }
+    }
+
+    pub(super) fn save(&self) -> std::io::Result<()> {
+        let missing = || std::io::Error::other("the limiter was built with no `state_file`");
+        self.state_file.as_ref().ok_or_else(missing)?.save([("", &self.budgets, &*self.seeds)])
     }
 
     pub(crate) fn algorithm(&self) -> Algorithm {
@@ -104,7 +149,11 @@ impl LimiterInner {
     /// The heap that the limiter holds, with its tiers.
     pub(crate) fn bytes(&self) -> usize {
         let tiers = self.tiers.as_deref().map_or(1, |tiers| lock(tiers).len());
-        tiers * (align_of::<Self>() + size_of::<Self>()) + size_of::<Seeds>() + self.budgets.bytes()
+        let texts = self.texts.as_ref().map_or(0, |texts| texts.bytes());
+        tiers * (align_of::<Self>() + size_of::<Self>())
+            + texts
+            + size_of::<Seeds>()
+            + self.budgets.bytes()
     }
 }
 

@@ -9,7 +9,7 @@ use super::verbs::verbs;
 use crate::algorithm::Algorithm;
 use crate::budget::WhenFull;
 use crate::error::ConfigError;
-use crate::key::{AsKey, Width};
+use crate::key::{AsKey, Width, short_type_name};
 use crate::raw::Arena;
 use crate::sync::{Mutex, lock};
 
@@ -56,7 +56,7 @@ impl<K: AsKey<K>> KeyedLimiter<K> {
 
     /// Starts a limiter that has a clock, a size or other settings of its own.
     pub fn builder(algorithm: impl Into<Algorithm>) -> Builder<Self> {
-        Builder::new(algorithm.into(), Some(Width::of::<K>()), Self::around)
+        Builder::new(algorithm.into(), Some((Width::of::<K>(), short_type_name::<K>)), Self::around)
     }
 }
 
@@ -162,7 +162,7 @@ impl<K> KeyedLimiter<K> {
 
     #[inline(always)]
     fn budget(&self, key: &impl AsKey<K>) -> BudgetRef<'_> {
-        BudgetRef { inner: &self.inner, key: Some(key.fingerprint(&self.inner.seeds)) }
+        BudgetRef { inner: &self.inner, key: Some(self.inner.fingerprint(key)) }
     }
 }
 

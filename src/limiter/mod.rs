@@ -13,12 +13,15 @@ mod direct;
 #[cfg(feature = "tokio")]
 mod future;
 mod inner;
+mod key_texts;
 mod keyed;
 pub(crate) mod layers;
 mod lease;
 mod permit;
 mod reporting;
 mod reservation;
+mod state_file;
+mod top;
 mod verbs;
 
 #[cfg(feature = "tokio")]
@@ -50,3 +53,4 @@ pub(crate) use permit::Held;
 pub use permit::Permit;
 pub(crate) use reporting::Reporting;
 pub use reservation::Reservation;
+pub use top::TopKey;

@@ -231,6 +231,16 @@ macro_rules! verbs {
             self.inner.reconfigure(setting.into())
         }
 
+        /// Writes what has been spent, in every tier, to the [`state_file`](crate::Builder::state_file).
+        /// Checks go on meanwhile. It waits for the disk, so keep it off async threads.
+        ///
+        /// # Errors
+        ///
+        /// If there is no state file, or it cannot be written. The last good file then stays.
+        pub fn save(&self) -> std::io::Result<()> {
+            self.inner.save()
+        }
+
         /// Turns [shadow mode](crate::Builder::shadow) on or off. The accounts carry on, with
         /// at most one burst of debt.
         pub fn set_shadow(&self, shadow: bool) {

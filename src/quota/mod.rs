@@ -108,6 +108,19 @@ impl Quota {
         Self { count, period, burst: count }
     }
 
+    /// From the numbers of a quota that was in range.
+    pub(crate) const fn unchecked(count: u64, period: Nanos, burst: u64) -> Self {
+        Self { count, period, burst }
+    }
+
+    /// From numbers that were stored. `None` if they are out of range.
+    pub(crate) fn checked(count: u64, period: Nanos, burst: u64) -> Option<Self> {
+        let quota = Self { count, period, burst };
+        let is_in_range =
+            || Self::new(count, quota.period()).is_ok_and(|it| burst <= it.max_burst());
+        (quota == Self::unlimited() || is_in_range()).then_some(quota)
+    }
+
     pub(crate) const fn period_nanos(&self) -> Nanos {
         self.period
     }

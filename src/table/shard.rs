@@ -153,7 +153,8 @@ impl Shard {
     pub(super) fn search(&self, key: Fingerprint) -> Option<Cell<'_>> {
         match self.find(key) {
             Some((cell, _)) => Some(cell),
-            None if key.width == Width::Narrow => None,
+            // A hash of zero is also what a vacant slot has.
+            None if key.width == Width::Narrow && key.hash != 0 => None,
             None => self.slot_of(key).map(|slot| self.cell(slot, key)),
         }
     }

@@ -13,11 +13,14 @@ mod permits;
 mod quota;
 mod shadow;
 mod shaping;
+mod state_file;
 mod stress;
+mod striping;
 mod support;
 mod table;
 #[cfg(feature = "tokio")]
 mod throttling;
+mod top;
 #[cfg(feature = "tokio")]
 mod waiting;
 #[cfg(feature = "tokio")]
