@@ -12,8 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use crate::log::{Batch, Parser, Problem, SECOND, UnixNanos};
 use crate::tally::Skipped;
 
-const MAX_LINE: u64 = 64 << 10;
-const READ_BUFFER: usize = 64 << 10;
+const MAX_LINE: usize = 64 << 10;
 /// Requests read from one log before looking for the log that is furthest behind.
 const TURN: usize = 64;
 const GZIP_FIRST_BYTE: u8 = 0x1f;
@@ -39,29 +38,37 @@ impl Log {
     fn open(index: usize, path: &Path, progress: &ProgressBar) -> io::Result<Self> {
         let source: Box<dyn Read + Send> =
             if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let mut plain = BufReader::with_capacity(READ_BUFFER, progress.wrap_read(source));
+        let mut plain = BufReader::with_capacity(MAX_LINE, progress.wrap_read(source));
         let reader: Box<dyn BufRead + Send> = match plain.fill_buf()?.first() {
             Some(&GZIP_FIRST_BYTE) => {
-                Box::new(BufReader::with_capacity(READ_BUFFER, MultiGzDecoder::new(plain)))
+                Box::new(BufReader::with_capacity(MAX_LINE, MultiGzDecoder::new(plain)))
             }
             _ => Box::new(plain),
         };
         Ok(Self { name: name(path), index, reader, lines_read: 0, reached: 0 })
     }
 
-    /// Fills `line`, unless the log has ended.
-    fn read_line(&mut self, line: &mut Vec<u8>) -> io::Result<Option<Result<(), Problem>>> {
-        line.clear();
-        let len = (&mut self.reader).take(MAX_LINE + 1).read_until(b'\n', line)? as u64;
-        if len == 0 {
+    /// Gives the next line to `parse`, unless the log has ended.
+    fn read_line<T>(
+        &mut self,
+        parse: impl FnOnce(&[u8]) -> Result<T, Problem>,
+    ) -> io::Result<Option<Result<T, Problem>>> {
+        let buffered = self.reader.fill_buf()?;
+        if buffered.is_empty() {
             return Ok(None);
+        } else if let Some(end) = memchr::memchr(b'\n', buffered) {
+            let parsed = parse(&buffered[..end]);
+            self.reader.consume(end + 1);
+            return Ok(Some(parsed));
         }
-        self.lines_read += 1;
-        if len > MAX_LINE && !line.ends_with(b"\n") {
+        // The line runs past the buffer, and has to be copied.
+        let mut line = Vec::new();
+        (&mut self.reader).take(MAX_LINE as u64).read_until(b'\n', &mut line)?;
+        if line.len() == MAX_LINE && !line.ends_with(b"\n") {
             self.reader.skip_until(b'\n')?;
             return Ok(Some(Err(Problem::TooLong)));
         }
-        Ok(Some(Ok(())))
+        Ok(Some(parse(&line)))
     }
 }
 
@@ -124,14 +131,16 @@ impl Input {
     fn take_turn(&mut self) -> Result<()> {
         let behind = (0..self.logs.len()).min_by_key(|&at| self.logs[at].reached).unwrap_or(0);
         let log = &mut self.logs[behind];
-        let (mut line, mut earliest) = (Vec::with_capacity(1_024), None);
+        let mut earliest = None;
         for _ in 0..TURN {
-            let Some(read) = log.read_line(&mut line).with_context(|| log.name.clone())? else {
+            log.lines_read += 1;
+            let origin = (log.index, log.lines_read);
+            let read = log.read_line(|line| self.parser.parse(line, origin, &mut self.pending));
+            let Some(parsed) = read.with_context(|| log.name.clone())? else {
                 self.logs.remove(behind);
                 return Ok(());
             };
-            let origin = (log.index, log.lines_read);
-            match read.and_then(|()| self.parser.parse(&line, origin, &mut self.pending)) {
+            match parsed {
                 Ok(Some(time)) => earliest = Some(time.min(earliest.unwrap_or(time))),
                 Ok(None) => {}
                 Err(problem) => self.skipped.add(problem, origin),

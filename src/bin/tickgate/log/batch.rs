@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use super::time::UnixNanos;
 
+/// A line goes straight to its place if that is this near, which often spares a full sort.
+const NEARBY: usize = 64;
+
 /// Which log a line is from, and its number there.
 pub type Origin = (usize, u64);
 
@@ -71,7 +74,10 @@ impl Batch {
             self.parts.lengths.truncate(lengths);
         })?;
         let (text, lengths) = (text..self.parts.text.len(), lengths..self.parts.lengths.len());
-        self.lines.push(Line { entry, origin, text, lengths });
+        let nearby = self.lines.iter().rev().take(NEARBY);
+        let later = nearby.take_while(|line| line.entry.time > entry.time).count();
+        let at = self.lines.len() - if later < NEARBY { later } else { 0 };
+        self.lines.insert(at, Line { entry, origin, text, lengths });
         Ok(entry)
     }
 

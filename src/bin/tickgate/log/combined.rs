@@ -25,7 +25,7 @@ pub(super) fn parse(
 
     let (first, mut rest) = word(fields.client);
     let (second, after_second) = word(rest);
-    let address = match parse_address(second) {
+    let address = match (second != "-").then(|| parse_address(second)).flatten() {
         // Apache's `vhost_combined`.
         Some(address) if !first.ends_with(',') => {
             parts.push(Part::Header, "host", first);
@@ -34,12 +34,11 @@ pub(super) fn parse(
         }
         _ => parse_address(first),
     };
-    // Apache writes an empty name as two quotes.
-    parts.push(
-        Part::Value,
-        "user",
-        &unescape(word(rest).1.trim_ascii().trim_start_matches("\"\"")),
-    );
+    match word(rest).1.trim_ascii() {
+        // No name, and Apache's empty name.
+        "-" | "\"\"" => {}
+        user => parts.push(Part::Value, "user", &unescape(user)),
+    }
 
     let mut rest = fields.headers;
     for name in ["referer", "user-agent", "x-forwarded-for"] {
