@@ -25,6 +25,8 @@ fn every_format_gives_the_same_request() {
 192.0.2.7 - bob [29/Feb/2024:19:00:09 -0500] "PUT /a?q=1 HTTP/2.0" 200 5 "-" "x" "-" 0.003
 a.test:443 192.0.2.7 - "" [01/Mar/2024:05:30:09 +0530] "PUT /a?q=1 HTTP/1.1" 200 5 "-" "x"
 ::ffff:192.0.2.7 - [1] x22 [01/Mar/2024:00:00:09.000 +0000] "PUT http://a.test/a?q=1 HTTP/1.1" 200 5
+Mar  1 00:00:09 web1 nginx[7]: 192.0.2.7 - - [01/Mar/2024:00:00:09 +0000] "PUT /a?q=1 HTTP/1.1" 200 5
+192.0.2.7 ident - [01/Mar/2024:00:00:09 +0000] "PUT /a?q=1" 200 5
 
 {"time_local":"01/Mar/2024:00:00:09 +0000","remote_addr":"192.0.2.7","request":"PUT /a?q=1 HTTP/1.1"}
 {"msec":"1709251211.500","request_time":2.5,"remote_addr":"192.0.2.7","request_method":"PUT","uri":"/a","args":"q=1"}
@@ -35,7 +37,7 @@ a.test:443 192.0.2.7 - "" [01/Mar/2024:05:30:09 +0530] "PUT /a?q=1 HTTP/1.1" 200
 {"time":1709251209000,"ip":"192.0.2.7","method":"PUT","request":"/a?q=1"}"#;
     let at = "2024-03-01T00:00:09+00:00";
     let client =
-        json!({"key": "192.0.2.7|PUT|/a|1", "refused": 11, "exact": true, "first": at, "last": at});
+        json!({"key": "192.0.2.7|PUT|/a|1", "refused": 13, "exact": true, "first": at, "last": at});
     for log in [log.to_owned(), format!("\u{feff}{}\r\n", log.replace('\n', " \r\n"))] {
         let report = site.replay(log, &[]);
         assert_eq!(
@@ -108,6 +110,8 @@ fn lines_that_cannot_be_used_are_counted_by_cause() {
         (good.replace("Mar", "Mär"), "not a time"),
         (good.replace("2024", "9999"), "from 1990 to 2099"),
         (good.replace("GET / HTTP/1.1", r"\x16\x03\x01"), "not an HTTP request"),
+        (r#"{"level":"info","ts":1709251200,"msg":"started"}"#.into(), "not an HTTP request"),
+        (format!("203.0.113.9, {good}"), "no IP address"),
         (good.replace("192.0.2.1", "client.test"), "no IP address"),
         (good.replace("curl", &"x".repeat(70_000)), "over 64 KiB"),
         (good.replace('\n', "\r").repeat(2), "end in LF"),

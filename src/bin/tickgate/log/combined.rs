@@ -1,7 +1,7 @@
 //! The common and combined formats of nginx and Apache. Braces mark what may be missing:
 //!
 //! ```text
-//! {HOST:PORT} ADDRESS - USER [TIME] "REQUEST" STATUS BYTES {"REFERER" "AGENT" {"FORWARDED-FOR"}}
+//! {PREFIX} ADDRESS - USER [TIME] "REQUEST" STATUS BYTES {"REFERER" "AGENT" {"FORWARDED-FOR"}}
 //! ```
 
 use std::borrow::Cow;
@@ -23,17 +23,12 @@ pub(super) fn parse(
     parts.push(Part::Method, "", method);
     parts.push(Part::Uri, "", uri);
 
-    let (first, mut rest) = word(fields.client);
-    let (second, after_second) = word(rest);
-    let address = match (second != "-").then(|| parse_address(second)).flatten() {
-        // Apache's `vhost_combined`.
-        Some(address) if !first.ends_with(',') => {
-            parts.push(Part::Header, "host", first);
-            rest = after_second;
-            Some(address)
-        }
-        _ => parse_address(first),
-    };
+    let (prefix, client) = split_prefix(fields.client);
+    // One word is the host of Apache's `vhost_combined`. More are from syslog or Docker.
+    if word(prefix).1.is_empty() {
+        parts.push(Part::Header, "host", prefix);
+    }
+    let (address, rest) = word(client);
     match word(rest).1.trim_ascii() {
         // No name, and Apache's empty name.
         "-" | "\"\"" => {}
@@ -47,7 +42,7 @@ pub(super) fn parse(
         parts.push(Part::Header, name, &value);
         rest = after;
     }
-    Ok(Entry { time, address, status: Some(fields.status), cost: 1 })
+    Ok(Entry { time, address: parse_address(address), status: Some(fields.status), cost: 1 })
 }
 
 struct Fields<'a> {
@@ -76,6 +71,23 @@ fn split(line: &str) -> Option<Fields<'_>> {
         status: status.parse().ok().filter(|_| status.len() == 3)?,
         headers: word(rest).1,
     })
+}
+
+/// What stands before `ADDRESS -`, and the rest.
+fn split_prefix(client: &str) -> (&str, &str) {
+    let mut rest = client;
+    loop {
+        let (this, after) = word(rest);
+        // After a comma comes a list of proxies, in which the client is not known.
+        if after.is_empty() || this.ends_with(',') {
+            return ("", client);
+        } else if word(after).0 == "-" {
+            let prefix = client[..client.len() - rest.len()].trim_ascii_end();
+            let is_prefix = prefix.is_empty() || parse_address(this).is_some();
+            return if is_prefix { (prefix, rest) } else { ("", client) };
+        }
+        rest = after;
+    }
 }
 
 /// The first word, and what follows the spaces after it.

@@ -22,6 +22,7 @@ enum Role {
     Cost,
     RequestLine,
     Query,
+    Level,
     Duration,
 }
 
@@ -47,6 +48,7 @@ fn usual_role(name: &str) -> Option<(Role, Rank)> {
         "status" | "status_code" | "response_code" | "downstreamstatus" => (Role::Status, 1),
         "request" => (Role::RequestLine, 1),
         "args" | "query" | "query_string" => (Role::Query, 1),
+        "level" => (Role::Level, 1),
         "request_time" => (Role::Duration, 1),
         _ => return None,
     })
@@ -160,6 +162,11 @@ impl<'de> Found<'_, 'de> {
     fn into_entry(self, times: &mut TimeParser) -> Result<Entry, Problem> {
         let get = |role: Role| self.roles[role as usize].1.as_ref();
         let text = |role| get(role).map(Scalar::text);
+        // A server's own messages often share a stream with its access log.
+        let of_a_request = [Role::Address, Role::Uri, Role::RequestLine, Role::Status];
+        if get(Role::Level).is_some() && of_a_request.into_iter().all(|role| get(role).is_none()) {
+            return Err(Problem::NoRequest);
+        }
         let mut time = match get(Role::Time).ok_or(Problem::NoTime)? {
             Scalar::Text(text) => times.parse(text),
             Scalar::Whole(number) => time::from_number(*number as f64),
