@@ -91,11 +91,13 @@ fn a_shadow_limit_is_reported_and_refuses_nothing() {
 
 #[test]
 fn it_says_what_the_log_cannot_tell() {
-    for (limit, note) in
-        [("concurrency = 1", "in flight"), ("quota = '9/day'\nkey = 'bearer'", "lacks its key")]
-    {
+    for (limit, refused, note) in [
+        ("concurrency = 1", 0, "in flight"),
+        ("quota = '9/day'\nkey = 'bearer'", 0, "limited by address 3 requests"),
+        ("quota = '9/day'\nkey = 'bearer'\nwhen_missing = 'refuse'", 3, "refused 3 requests"),
+    ] {
         let report = Site::with_limit(limit).replay(get("192.0.2.1", 0).repeat(3), &[]);
-        assert_eq!(counts(&report), (3, 0));
+        assert_eq!(counts(&report), (3 - refused, refused));
         assert_has(report["notes"][0].as_str().unwrap(), note);
     }
 }

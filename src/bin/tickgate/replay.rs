@@ -13,7 +13,7 @@ use tickgate::ManualClock;
 use crate::input::{self, Input};
 use crate::log::{Batch, FieldName, Parser};
 use crate::player::Player;
-use crate::report::{Context, Report};
+use crate::report::{self, Context, Report};
 use crate::rules_file::{self, Limit};
 use crate::tally::Tally;
 
@@ -55,10 +55,13 @@ pub struct Args {
     sort_buffer: usize,
 }
 
-/// A forgotten file name would otherwise make the next argument, a log, the file to overwrite.
-fn svg_path(text: &str) -> Result<PathBuf, &'static str> {
-    let is_svg = Path::new(text).extension().is_some_and(|end| end.eq_ignore_ascii_case("svg"));
-    is_svg.then(|| text.into()).ok_or("expected a name that ends in `.svg`")
+fn svg_path(text: &str) -> Result<PathBuf> {
+    let path = Path::new(text);
+    // A forgotten file name would otherwise make the next argument, a log, the file to overwrite.
+    let is_svg = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("svg"));
+    ensure!(is_svg, "expected a name that ends in `.svg`");
+    ensure!(path.with_file_name(".").is_dir(), "its folder does not exist");
+    Ok(path.into())
 }
 
 fn sort_buffer(text: &str) -> Result<usize> {
@@ -135,8 +138,9 @@ fn replay(mut input: Input, args: &Args, resource: &str) -> Result<Tally> {
 fn notes(limits: &[Limit], tally: &Tally, is_spread: bool) -> Vec<String> {
     let mut notes = Vec::new();
     for (Limit { name, quota, is_concurrency }, counted) in limits.iter().zip(&tally.limits) {
-        let refills_quickly = quota.period().as_secs_f64() * quota.burst() as f64
-            <= QUICK_REFILL.as_secs_f64() * quota.count() as f64;
+        let refill = quota.period().as_secs_f64() * quota.burst() as f64 / quota.count() as f64;
+        // A quota of zero never refills.
+        let refills_quickly = refill > 0.0 && refill <= QUICK_REFILL.as_secs_f64();
         let has_refused = counted.timeline.refusal_span.is_some();
         if *is_concurrency {
             notes.push(format!("`{name}` limits work in flight, which a replay cannot judge."));
@@ -146,11 +150,13 @@ fn notes(limits: &[Limit], tally: &Tally, is_spread: bool) -> Vec<String> {
                  and may refuse fewer in life. Compare with `--spread`."
             ));
         }
-        if counted.keyless > 0 {
-            let count = counted.keyless;
-            notes.push(format!(
-                "`{name}` went by address where the log lacks its key: {count} of its requests."
-            ));
+        for (count, did) in
+            [(counted.keyless, "limited by address"), (counted.refused_keyless, "refused")]
+        {
+            if count > 0 {
+                let requests = report::counted(count, "request");
+                notes.push(format!("`{name}` {did} {requests} for which the log lacks its key."));
+            }
         }
     }
     notes

@@ -212,7 +212,7 @@ impl fmt::Display for Time {
     }
 }
 
-fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }
 

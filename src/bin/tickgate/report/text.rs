@@ -41,7 +41,10 @@ impl Report {
     }
 
     pub(super) fn interval_name(&self) -> String {
-        format_duration(Duration::from_secs(self.interval_seconds)).to_string()
+        match self.interval_seconds / 86_400 {
+            0 => format_duration(Duration::from_secs(self.interval_seconds)).to_string(),
+            days => counted(days, "day"),
+        }
     }
 
     fn write_refusals(&self, f: &mut Formatter<'_>, limit: &Limit) -> fmt::Result {

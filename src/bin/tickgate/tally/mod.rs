@@ -35,6 +35,8 @@ pub struct LimitTally {
     pub is_shadow: bool,
     /// Requests that lacked its key, and were limited by address.
     pub keyless: u64,
+    /// Requests that were refused for lacking its key.
+    pub refused_keyless: u64,
     pub timeline: Timeline,
     pub clients: Distinct,
     pub clients_refused: Distinct,
