@@ -78,7 +78,7 @@ impl<'a> Player<'a> {
                 limit.is_shadow |= decision.is_shadow();
                 limit.keyless += u64::from(matches!(decision.key(), RequestKey::Missing(_)));
                 limit.refused_keyless += u64::from(matches!(decision.key(), RequestKey::Unknown));
-                limit.add(now, decision.key(), decision.answer().is_err());
+                limit.add(now, decision.key(), decision.is_refused());
             }
         });
         match checked {
