@@ -37,9 +37,11 @@ pub fn quota(input: &[u8]) -> bool {
 /// The input is files between NULs, loaded in turn. One that is rejected changes nothing. One that
 /// is taken is taken alone and with CRLF too, and loading it again changes nothing.
 pub fn rules(input: &[u8]) -> bool {
-    let parse = |text: &str| Rules::builder().clock(ManualClock::new()).parse(text);
+    // Offline, since the input can name any Redis or file.
+    let parse = |text: &str| Rules::builder().clock(ManualClock::new()).offline(true).parse(text);
     let rules = parse("limits.a.quota = '9/day'\nresources.api = ['a']").unwrap();
     let caller = Caller::new().address([192, 0, 2, 1]).headers(&[("u", "acme")]).tier("pro");
+    let caller = caller.method("POST").uri("/login?page=2");
     let ask = |cost| {
         let remaining = |name: String| match rules.check(&name, &caller.cost(cost)) {
             Ok(pass) => (name, Some(pass.tightest().remaining())),
