@@ -5,7 +5,8 @@ use tickgate::Quota;
 
 use crate::verbs::*;
 
-const PERIODS: [Nanos; 6] = [SECOND / 1_000, SECOND / 4, SECOND, 60 * SECOND, 3_600 * SECOND, DAY];
+const MILLISECOND: Nanos = SECOND / 1_000;
+const PERIODS: [Nanos; 6] = [MILLISECOND, SECOND / 4, SECOND, 60 * SECOND, 3_600 * SECOND, DAY];
 /// The arms of `Dice::verb` and `Dice::change`, each as often as it should come up.
 const VERBS: &str = "advance advance advance approach approach peek peek check check check reserve \
     reserve cancel cancel charge refund reset permit request request start start finish finish acquire \
@@ -149,10 +150,10 @@ impl Dice {
 
     fn rate_kind(&mut self) -> Kind {
         let leaky = Kind::Leaky { at_once: self.pick([1, 1, 3]) };
-        let warm_up = match self.store {
-            Store::Memory => Kind::WarmUp { over: self.pick([1, 4]) * self.period },
-            Store::Redis => Kind::Gcra,
-        };
+        // Redis has no warm-up, and the library's is too coarse for a millisecond.
+        let has_warm_up = self.store == Store::Memory && self.period > MILLISECOND;
+        let over = self.pick([1, 4]) * self.period;
+        let warm_up = if has_warm_up { Kind::WarmUp { over } } else { Kind::Gcra };
         let (fixed, sliding, log) = (Kind::FixedWindow, Kind::SlidingWindow, Kind::SlidingLog);
         self.pick([Kind::Gcra, Kind::Gcra, Kind::Stepped, leaky, warm_up, fixed, sliding, log])
     }
@@ -168,7 +169,8 @@ impl Dice {
         {
             return earlier;
         }
-        let period = if self.one_in(4) { self.pick(PERIODS) } else { self.period };
+        let period =
+            if self.one_in(4) { PERIODS[self.rng.usize(1..PERIODS.len())] } else { self.period };
         let burst = if self.one_in(3) { self.rng.i128(1..15 * self.scale) } else { count };
         let quota = Quota::new(count as u64, duration(period)).unwrap().with_burst(burst as u32);
         self.quotas.push(quota);

@@ -41,7 +41,7 @@ impl Outstanding {
 
     pub fn apply(&mut self, verb: &Verb) -> Option<Answer> {
         match *verb {
-            Verb::Cancel(nth) => {
+            Verb::Cancel(nth) if !self.reservations.is_empty() => {
                 return Some(Answer::whether(take_nth(&mut self.reservations, nth)()));
             }
             Verb::Finish { nth, refund } => take_nth(&mut self.held, nth)(refund),

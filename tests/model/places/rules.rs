@@ -41,6 +41,39 @@ impl RulesFile {
         Self { rules, layer, head, setup: *setup, config }
     }
 
+    /// The verbs of `Rules::limit`.
+    async fn by_name(&self, verb: &Verb, outstanding: &mut Outstanding) -> Option<Answer> {
+        let who = verb.who()?;
+        let (limit, user) =
+            (self.rules.limit(NAMES[0]).unwrap().tier(TIERS[who.tier]), user(who.key));
+        let (key, done) = (user.as_str(), |()| Answer::DONE);
+        let answer = match *verb {
+            Verb::Peek(_) => limit.peek(key).await.map(budget),
+            // It answers with a pass, so on a concurrency limit it is `Verb::Permit`.
+            Verb::Check(_, cost) if self.setup.main.0 != Kind::Concurrency => limit
+                .check_n(key, cost as u64)
+                .await
+                .map(|pass| admitted(pass.tightest(), pass.would_deny())),
+            // It answers with the delay alone.
+            Verb::Reserve { cost, max_wait, .. } if !self.config.shadow => {
+                let delay = limit.reserve(key, cost as u64, duration(max_wait)).await;
+                delay.map(|delay| Answer::DONE.with("delay", delay.as_nanos() as i128))
+            }
+            Verb::Hold(_, cost) if !self.config.shadow => {
+                limit.hold(key, cost as u64).await.map(|tab| {
+                    outstanding.tabs.push(Box::new(move |cost| tab.settle(cost)));
+                    Answer::DONE
+                })
+            }
+            Verb::Charge(_, cost) => limit.charge(key, cost as u64).await.map(Answer::whether),
+            Verb::Refund(_, cost) => limit.refund(key, cost as u64).await.map(done),
+            Verb::Reset(_) => limit.reset(key).await.map(done),
+            Verb::Block(_, time) => limit.block_for(key, duration(time)).await.map(Answer::whether),
+            _ => return None,
+        };
+        Some(answer.unwrap_or_else(refusal))
+    }
+
     fn check(&self, resource: &str, who: Who, cost: i128) -> (Answer, Option<Pass>) {
         let user = user(who.key);
         let headers = [("x-user", user.as_str())];
@@ -51,8 +84,7 @@ impl RulesFile {
         };
         match checked {
             Ok(pass) => (admitted(pass.tightest(), pass.would_deny()), Some(pass)),
-            Err(CheckError::Denied(denied)) => (refused(denied), None),
-            Err(error) => panic!("{error}"),
+            Err(error) => (refusal(error), None),
         }
     }
 }
@@ -60,7 +92,6 @@ impl RulesFile {
 impl Place for RulesFile {
     fn apply(&mut self, verb: &Verb, outstanding: &mut Outstanding) -> Option<Answer> {
         Some(match *verb {
-            Verb::Peek(who) => self.check("main", who, 0).0,
             Verb::PeekSecond => self.check("second", Who { key: 0, tier: 0 }, 0).0,
             // A request takes one permit whatever its cost.
             Verb::Permit(_, 2..) if self.setup.main.0 == Kind::Concurrency => return None,
@@ -76,9 +107,14 @@ impl Place for RulesFile {
                 self.rules.reload(&file(&self.head, &self.setup, &self.config)).unwrap();
                 Answer::DONE
             }
-            _ => return None,
+            _ => return block_on(self.by_name(verb, outstanding)),
         })
     }
+}
+
+fn refusal(error: CheckError) -> Answer {
+    let CheckError::Denied(denied) = error else { panic!("{error}") };
+    refused(denied)
 }
 
 fn file(head: &str, setup: &Setup, config: &Config) -> String {

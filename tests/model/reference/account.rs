@@ -101,7 +101,7 @@ impl Account {
     /// The library keeps a continuous rate's time to within this.
     pub fn precision(&self) -> Nanos {
         match self.kind {
-            Kind::WarmUp { .. } => 10_000,
+            Kind::WarmUp { .. } => 20_000,
             _ => i128::from(self.is_continuous()) * self.lean.store.tick(),
         }
     }
@@ -286,6 +286,16 @@ impl Account {
                 times.drain(first..first + entry.count().min(cost as usize));
                 State::Log(times)
             }
+        }
+    }
+
+    /// Whether some of a `cost` that was all that was spent, at `at`, would still be counted.
+    pub fn still_counts(&self, at: Nanos, cost: i128, now: Nanos) -> bool {
+        let mut alone = Self::new(self.setting, self.lean);
+        alone.spend(at, cost);
+        match alone.state {
+            State::Windows(windows) => now / self.period <= windows.open + 1,
+            _ => alone.spent(now) > 0,
         }
     }
 

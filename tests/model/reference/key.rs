@@ -164,9 +164,7 @@ impl Key {
         // After a change of quota the charge is no longer told apart from the rest. Still, nothing
         // comes back if time has refilled it under both quotas.
         let refund_blindly = |account: &mut Account| {
-            let mut alone = Account::new(account.setting, account.lean);
-            alone.spend(charge.at, charge.cost);
-            let is_owed = then.spent(now) + alone.spent(now) > 0;
+            let is_owed = then.spent(now) > 0 || account.still_counts(charge.at, charge.cost, now);
             account.refund(now, if is_owed { then.lean.pick(cost, 0) } else { 0 });
         };
         match self.moves == charge.after.moves {

@@ -37,7 +37,10 @@ impl Model {
     pub fn next_due(&self) -> Option<Nanos> {
         let front = self.waiters.first()?;
         let key = self.main.look(front.who, self.now);
-        Some(self.front_since + key.wait(self.front_since, front.cost)?)
+        key.account
+            .wait(self.front_since, front.cost)
+            .and(key.wait(self.front_since, front.cost))
+            .map(|wait| self.front_since + wait)
     }
 
     pub(super) fn acquire(&mut self, who: Who, cost: i128, max_wait: Nanos) -> Answer {
@@ -58,7 +61,7 @@ impl Model {
     pub(super) fn poll(&mut self) -> Answer {
         let mut served = 0;
         while let Some(&Waiter { who, cost, .. }) = self.waiters.first() {
-            let account = self.main.look(who, self.now).account;
+            let account = self.main.enter(who, cost, self.now).account;
             match self.next_due() {
                 Some(due) if due <= self.now => {
                     let lockout = self.lockout;
