@@ -457,14 +457,16 @@ impl Group {
         let Candidate { occupant, value, weight } = candidate;
         let word = shard.version.word(value);
         let idle_at = (weight == Weight::IDLE).then(|| policy.idle_at(word).min(now));
-        if !policy.evict(word, weight, now, || shard.keys.remove_if(occupant, value)) {
+        if !policy.evict(word, weight, now, || shard.keys.take_if(occupant, value)) {
             return false;
         }
         match idle_at {
             Some(idle_at) => shard.keys.note_forgotten(idle_at),
             None => _ = self.forced_evictions.fetch_add(1, Relaxed),
         }
+        // Once its slot is free, the key can come back in another tier, and be blocked there.
         self.forget_past(occupant.key, value & BLOCKED);
+        shard.keys.free(occupant);
         true
     }
 

@@ -40,10 +40,11 @@ impl<'a> Place<'a> {
 }
 
 impl Overrides {
-    /// Takes no lock, and so can miss a key that is being moved.
+    /// Takes no lock, and so can miss a key that is being moved. One whose setting is being changed
+    /// is found, so that its check waits for the new parameters and does not spin.
     #[inline]
     pub(super) fn find(&self, key: Fingerprint) -> Option<Place<'_>> {
-        Some(self.place(self.index.search(key)?.load()?, key)?).filter(|place| place.cell.is_held())
+        Some(self.place(self.index.search(key)?.load()?, key)?).filter(|place| place.cell.has_key())
     }
 
     /// Certain for a caller that holds the key's shard in the first tier.

@@ -46,10 +46,18 @@ impl<'a> Cell<'a> {
         Self { rest, ..self }
     }
 
-    /// Whether the slot holds the key. Ask before the first `load`, which could otherwise pair the
-    /// last key's word with this key's name.
+    /// Whether the slot is the key's, even if its value has been taken. Ask before the first `load`,
+    /// which could otherwise pair the last key's word with this key's name.
+    #[inline(always)]
+    pub(crate) fn has_key(&self) -> bool {
+        // Acquire: pairs with the Release of the key in `occupy` and `clear_key`.
+        self.hash.is_none_or(|(place, hash)| place.load(Acquire) == hash)
+            && self.rest.is_none_or(|rest| (rest.place.load(Acquire) ^ rest.bits) & rest.mask == 0)
+    }
+
+    /// Whether the slot holds the key and its value.
     #[inline]
-    pub(crate) fn is_held(&self) -> bool {
+    pub(super) fn is_held(&self) -> bool {
         self.has_key() && self.load().is_some()
     }
 
@@ -113,7 +121,7 @@ impl<'a> Cell<'a> {
     #[inline]
     pub(crate) fn clear_key(&self) {
         if let Some((place, _)) = self.hash {
-            // Release: as in `occupy`.
+            // Release: whoever finds the key gone sees all that was done to forget it.
             place.store(0, Release);
         }
     }
@@ -127,12 +135,5 @@ impl<'a> Cell<'a> {
     fn open(&self, stored: u64) -> Option<u64> {
         let is_ours = self.hash.is_none() || (stored != VACANT && self.has_key());
         is_ours.then_some(stored ^ self.salt())
-    }
-
-    #[inline(always)]
-    fn has_key(&self) -> bool {
-        // Acquire: pairs with the Release of the key in `occupy`.
-        self.hash.is_none_or(|(place, hash)| place.load(Acquire) == hash)
-            && self.rest.is_none_or(|rest| (rest.place.load(Acquire) ^ rest.bits) & rest.mask == 0)
     }
 }

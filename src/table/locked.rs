@@ -142,14 +142,17 @@ impl<'a> LockedShard<'a> {
         Some(self.take(Occupant { key, slot: self.shard.slot_of(key)? }))
     }
 
-    /// Takes the key out if its value is still `seen`.
+    /// Takes the key's value if it is still `seen`. Until `free`, the table does not lack the key.
     #[inline(always)]
-    pub(crate) fn remove_if(&mut self, occupant: Occupant, seen: u64) -> bool {
-        let is_taken = self.cell_of(occupant).take_if(seen);
-        if is_taken {
-            self.free(occupant);
-        }
-        is_taken
+    pub(crate) fn take_if(&self, occupant: Occupant, seen: u64) -> bool {
+        self.cell_of(occupant).take_if(seen)
+    }
+
+    /// Frees the slot of a key whose value has been taken.
+    #[inline(always)]
+    pub(crate) fn free(&mut self, Occupant { key, slot }: Occupant) {
+        self.shard.free(slot, key);
+        self.state.len -= 1;
     }
 
     /// Its keys. The one in hand may be removed during a visit.
@@ -281,11 +284,5 @@ impl<'a> LockedShard<'a> {
         let value = self.cell_of(occupant).take();
         self.free(occupant);
         value
-    }
-
-    #[inline(always)]
-    fn free(&mut self, Occupant { key, slot }: Occupant) {
-        self.shard.free(slot, key);
-        self.state.len -= 1;
     }
 }

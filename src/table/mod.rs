@@ -57,9 +57,12 @@ impl Table {
         self.directory(key.width).shard(key.hash)?.search(key)
     }
 
-    /// Whether the key is absent for certain. Takes no lock, and says no while keys are moving.
+    /// Whether the key is absent for certain. Takes no lock, and says no while keys are moving, and
+    /// while the holder of the lock has this key's value out of its cell.
     pub(crate) fn lacks(&self, key: Fingerprint) -> bool {
-        self.directory(key.width).while_still(|| self.search(key).is_none()) == Some(true)
+        let directory = self.directory(key.width);
+        let has_key = || directory.shard(key.hash).is_some_and(|shard| shard.has_key(key));
+        directory.while_still(has_key) == Some(false)
     }
 
     /// The key's value. Takes a lock only while keys are moving.

@@ -161,8 +161,19 @@ impl Shard {
 
     #[inline]
     pub(super) fn slot_of(&self, key: Fingerprint) -> Option<Slot> {
+        self.first_on_path(key, |cell| cell.is_held())
+    }
+
+    /// Whether the key has a slot, even one whose value is being converted or forgotten.
+    #[inline]
+    pub(super) fn has_key(&self, key: Fingerprint) -> bool {
+        self.first_on_path(key, |cell| cell.has_key()).is_some()
+    }
+
+    #[inline]
+    fn first_on_path(&self, key: Fingerprint, is_it: impl Fn(Cell<'_>) -> bool) -> Option<Slot> {
         for bucket in self.path(key) {
-            let found = slots_in(bucket, key.width).find(|&slot| self.cell(slot, key).is_held());
+            let found = slots_in(bucket, key.width).find(|&slot| is_it(self.cell(slot, key)));
             if found.is_some()
                 || self.header.passed[bucket / layout(key.width).words].load(Relaxed) == 0
             {
