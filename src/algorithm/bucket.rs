@@ -67,9 +67,13 @@ impl Bucket {
         self.units(cost) <= self.gate
     }
 
+    /// Whether a `cost` that did not pass is short by over a 64th of itself, and the word is not in
+    /// debt. Any other refusal may be due to a word from a slightly later reading than `supply`.
     #[inline(always)]
-    pub(crate) fn is_in_debt(&self, word: Word, supply: u64) -> bool {
-        word > supply.wrapping_add(self.gate)
+    pub(crate) fn is_plainly_short(&self, word: Word, supply: u64, cost: u64) -> bool {
+        let units = self.units(cost);
+        let room = supply.wrapping_add(self.gate).wrapping_sub(word);
+        room < units - units / 64
     }
 }
 
@@ -80,11 +84,12 @@ impl<S: Supply> Bucket<S> {
     }
 
     /// The word after a `cost` that fits the gate has passed it, when this much has been supplied.
+    /// It wraps, since the fast path finds out only afterwards if it read a torn rule.
     #[inline(always)]
     pub(crate) fn pass(&self, word: Word, supply: u64, cost: u64) -> Option<Word> {
         let units = self.units(cost);
         (word <= supply.wrapping_add(self.gate).wrapping_sub(units))
-            .then(|| word.max(supply) + units)
+            .then(|| word.max(supply).wrapping_add(units))
     }
 
     #[inline(always)]

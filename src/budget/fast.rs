@@ -41,8 +41,7 @@ impl Budgets {
         let fits_after = |lag| loaded.fits(cost, now + lag);
         // So long after the last admission, the supply may be past its horizon.
         let is_recent = || now.saturating_sub(loaded.params.renew_at()) < HORIZON / 4;
-        loaded
-            .check(cost, now, || is_recent() && !self.clock.needs_fresh_reading(false, fits_after))
+        loaded.check(cost, now, || is_recent() && !self.clock.needs_fresh_reading(fits_after))
     }
 
     /// For a caller that shares one clock reading between several checks.
@@ -94,8 +93,8 @@ impl BucketWord<'_> {
                 cell.replace(value, after ^ version.tag()).ok()?;
                 (after, None)
             }
-            // A word that looks in debt may be from a later reading than ours, or a stranger's.
-            None if !rule.is_in_debt(word, supply)
+            // Any other word may be from a later reading than ours, or a stranger's.
+            None if rule.is_plainly_short(word, supply, cost)
                 && !(version.follows_wall() && now > params.renew_at())
                 && params.is_current(version)
                 && may_refuse() =>

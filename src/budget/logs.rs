@@ -88,7 +88,7 @@ impl Logs {
             && outcome
                 .verdict
                 .retry_after()
-                .is_some_and(|wait| clock.needs_fresh_reading(true, |lag| wait <= lag));
+                .is_some_and(|wait| clock.needs_fresh_reading(|lag| wait <= lag));
         (!is_doubtful).then_some(outcome)
     }
 

@@ -231,7 +231,8 @@ impl VersionedParams {
 
     fn store(&self, params: &Params) {
         for (place, part) in self.parts.iter().zip(parts_of(params)) {
-            // Relaxed: ordered by the version, or else whole by itself.
+            // Relaxed: ordered by the version, or else whole by itself. Each store doubles the
+            // torn readings that a model must try, so one that changes nothing is left out.
             if place.load(Relaxed) != part {
                 place.store(part, Relaxed);
             }

@@ -78,7 +78,6 @@ impl<R: Rule> LoadedWord<'_, R> {
             Reading::Quick(clock) => {
                 R::TIMED
                     && clock.needs_fresh_reading(
-                        is_overdrawn,
                         #[inline(always)]
                         |lag| self.rule.take(word, now + lag, cost).is_some(),
                     )

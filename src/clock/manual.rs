@@ -111,6 +111,21 @@ impl ManualClock {
     }
 }
 
+#[cfg(tickgate_loom)]
+loom::thread_local!(static EARLY: std::cell::Cell<Option<Nanos>> = std::cell::Cell::new(None));
+
+#[cfg(tickgate_loom)]
+impl ManualClock {
+    /// Takes this thread's later quick readings now, as a processor can take an unfenced one.
+    pub fn read_early(&self) {
+        EARLY.with(|early| early.set(Some(self.now())));
+    }
+
+    pub(super) fn quick(&self) -> Nanos {
+        EARLY.with(std::cell::Cell::get).unwrap_or_else(|| self.now())
+    }
+}
+
 impl Drop for Alarm {
     fn drop(&mut self) {
         // Bound to a name, so that the waker is dropped after the lock is released.

@@ -75,6 +75,8 @@ impl Clock {
         match &self.0 {
             Source::Tsc(tsc) => tsc.now(),
             Source::Cached(cached) => cached.now(),
+            #[cfg(tickgate_loom)]
+            Source::Manual(manual) => manual.quick(),
             _ => {
                 cold();
                 self.fresh()
@@ -132,19 +134,15 @@ impl Clock {
         self.fresh().saturating_add_signed(self.wall_offset())
     }
 
-    /// Whether a refusal on a reading from `now` needs a fresh one to stand. `overdrawn` tells if the
-    /// budget looks spent into the future, and `fits_after` if the request would pass that much later.
+    /// Whether a refusal on a reading from `now` needs a fresh one to stand. `fits_after` tells if
+    /// the request would pass that much later.
     #[inline(always)]
-    pub(crate) fn needs_fresh_reading(
-        &self,
-        overdrawn: bool,
-        fits_after: impl Fn(Nanos) -> bool,
-    ) -> bool {
+    pub(crate) fn needs_fresh_reading(&self, fits_after: impl Fn(Nanos) -> bool) -> bool {
         match &self.0 {
-            Source::Tsc(_) => overdrawn && fits_after(tsc::MAX_LAG),
+            Source::Tsc(_) => fits_after(tsc::MAX_LAG),
             Source::Cached(_) => fits_after(cached::MAX_LAG) || cached::is_audit_due(),
-            // A test's clock can be moved by another thread, as a real one moves on.
-            _ => crate::sync::MODEL && overdrawn,
+            // A model's clock stands in for the counter.
+            _ => crate::sync::MODEL && fits_after(tsc::MAX_LAG),
         }
     }
 
