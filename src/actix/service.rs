@@ -110,7 +110,9 @@ fn finish<B, E>(
     let response = match result {
         Ok(response) => response,
         Err(error) => {
-            on_response.map(OnResponse::fail);
+            if let Some(mut on_response) = on_response {
+                on_response.fail();
+            }
             return Err(error);
         }
     };

@@ -29,7 +29,7 @@ impl Asks<'_> {
         // What shadow mode would have refused is not on the books at all.
         for (limit, ask) in self.each_local().filter(|(_, ask)| !ask.refused) {
             if ask.budget.gives_permits() {
-                ask.held().map(|held| permits.add(held));
+                ask.held().into_iter().for_each(|held| permits.add(held));
             } else {
                 keep(limit, AnyCharge::Local(Charge::even_if_free(ask.budget, ask.receipt)));
             }

@@ -84,6 +84,8 @@ impl Field {
 
 /// A condition, and the bit of the limit that has it.
 type Entry = (u64, Arc<Condition>);
+/// Sorted by `compare`.
+type ByText = Vec<(Box<str>, Entry)>;
 
 /// The `when` or the `unless` conditions of a set of limits. Those that name a path, a host or a
 /// header's value are looked up by it, so a request never visits the ones for other routes.
@@ -93,8 +95,7 @@ pub(super) struct Conditions {
     pub(super) limits: u64,
     with_routes: Vec<Entry>,
     by_route: Routes<Entry>,
-    /// Each list is sorted by its texts.
-    by_value: Vec<(Field, Vec<(Box<str>, Entry)>)>,
+    by_value: Vec<(Field, ByText)>,
     others: Vec<Entry>,
 }
 

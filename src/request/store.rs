@@ -91,15 +91,15 @@ impl Store {
         either!(
             self,
             local => {
-                let tier = |(name, &setting): (&Box<str>, _)| {
+                let mut new = BTreeMap::new();
+                for (name, &setting) in tiers {
                     let tier = match local.tiers.as_ref().and_then(|old| old.find(name)) {
                         Some(tier) => tier.reconfigure(setting).map(|()| Arc::clone(tier)),
                         None => local.inner.new_tier(setting),
                     };
-                    Ok((name.clone(), tier?))
-                };
-                let tiers: Result<BTreeMap<_, _>, ConfigError> = tiers.iter().map(tier).collect();
-                local.tiers = Some(Arc::new(tiers?));
+                    new.insert(name.clone(), tier?);
+                }
+                local.tiers = Some(Arc::new(new));
                 Ok(())
             },
             Shared { limiter, .. } => {

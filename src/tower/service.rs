@@ -126,7 +126,7 @@ fn unchanged<B>(response: Response<B>) -> Response<ResponseBody<B>> {
 
 #[inline]
 fn finish<B, E>(
-    on_response: Box<OnResponse>,
+    mut on_response: Box<OnResponse>,
     result: Result<Response<B>, E>,
 ) -> Result<(Response<ResponseBody<B>>, Unsent), E> {
     let response = match result {

@@ -122,6 +122,10 @@ fn a_bad_resource_or_setting_is_named_with_its_line() {
     for (setting, start) in [
         ("trusted_proxies = ['10.0.0/8']", "trusted_proxies: expected an address or a network"),
         ("forwarded_header = 'X Real IP'", "forwarded_header: expected the name of a header"),
+        (
+            "forwarded_header = 'X-Forwarded-Fro'",
+            "forwarded_header: found `X-Forwarded-Fro`; did you",
+        ),
         ("exempt = ['office']", "exempt: expected an address or a network"),
         ("forwarded_header = 'Forwarded'", "forwarded_header: applies only with `trusted_proxies`"),
         ("ipv6_prefix = 129", "ipv6_prefix: expected an IPv6 prefix of 1 to 128"),

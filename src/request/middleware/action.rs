@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use super::head::Head;
 use super::on_response::{ClientAddress, ForHandler, OnResponse};
@@ -16,6 +16,7 @@ use crate::request::client::{Client, Request};
 use crate::request::fields::{Policy, Standing};
 use crate::request::message::Message;
 use crate::request::network::Address;
+use crate::request::quoted;
 use crate::request::set::LimitSet;
 use crate::{Allowed, Denied};
 
@@ -241,7 +242,17 @@ impl<H: Head, M: Message> Request for Incoming<'_, H, M> {
     }
 
     fn value(&self, name: &str) -> Option<Cow<'_, str>> {
-        let (_, value) = self.settings.values.iter().find(|(other, _)| &**other == name)?;
+        static WARNED: Once = Once::new();
+        let Some((_, value)) = self.settings.values.iter().find(|(other, _)| &**other == name)
+        else {
+            WARNED.call_once(|| {
+                log::warn!(
+                    "the rules use `value:{}`, and the middleware has no `value` of that name",
+                    quoted(name)
+                )
+            });
+            return None;
+        };
         value(self.head?)
     }
 

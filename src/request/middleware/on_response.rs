@@ -53,11 +53,17 @@ impl<H: Head> Default for OnResponse<H> {
 
 impl<H: Head> OnResponse<H> {
     pub(crate) fn tell_handler(&mut self, extensions: &mut impl Extensions) {
+        fn add<T: Clone + Send + Sync + 'static>(
+            extensions: &mut impl Extensions,
+            value: Option<T>,
+        ) {
+            value.into_iter().for_each(|value| extensions.add(value));
+        }
         let Some(told) = self.for_handler.take() else { return };
-        told.address.map(|address| extensions.add(address));
-        told.allowed.map(|allowed| extensions.add(allowed));
-        told.tab.map(|tab| extensions.add(tab));
-        told.shadowed.map(|denied| extensions.add(denied));
+        add(extensions, told.address);
+        add(extensions, told.allowed);
+        add(extensions, told.tab);
+        add(extensions, told.shadowed);
     }
 
     /// Gives back the charges that this response earns. Send the rest before the response leaves,
@@ -76,7 +82,7 @@ impl<H: Head> OnResponse<H> {
     }
 
     /// The service gave an error in place of a response.
-    pub(crate) fn fail(mut self: Box<Self>) {
+    pub(crate) fn fail(&mut self) {
         self.permits.fail();
     }
 

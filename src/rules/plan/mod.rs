@@ -116,16 +116,28 @@ fn addressing(top: &Fields<'_>) -> Result<Addressing, ConfigError> {
             addressing.trust_networks(proxies.iter().map(read_network).collect::<Result<_, _>>()?);
     }
     if let Some(header) = top.get("forwarded_header") {
-        // These two may be spelled as loosely as any choice.
-        let usual = header.choice(&["X-Forwarded-For", "Forwarded"].map(|name| (name, name)));
-        addressing =
-            header.check(addressing.header(usual.or_else(|_| header.text("a header's name"))?))?;
+        addressing = header.check(addressing.header(read_forwarded_header(header)?))?;
     }
     let has_proxies = top.get("trusted_proxies").is_some();
     top.only_if(has_proxies, &["forwarded_header"], "with `trusted_proxies`")?;
     match top.get("ipv6_prefix") {
         Some(bits) => bits.check(addressing.ipv6_prefix(bits.number()?)),
         None => Ok(addressing),
+    }
+}
+
+/// Any header will do. But a slip in the usual name would silently make the proxy the only client.
+fn read_forwarded_header<'a>(node: &Node<'a>) -> Result<&'a str, ConfigError> {
+    const USUAL: [&str; 2] = ["X-Forwarded-For", "Forwarded"];
+    let text = node.text("a header's name")?;
+    let is_near =
+        |name: &&str| strsim::damerau_levenshtein(&text.to_lowercase(), &name.to_lowercase()) <= 2;
+    match (node.choice(&USUAL.map(|name| (name, name))), USUAL.into_iter().find(is_near)) {
+        (Ok(usual), _) => Ok(usual),
+        (_, Some(usual)) => {
+            Err(node.error(format_args!("found `{}`; did you mean `{usual}`?", quoted(text))))
+        }
+        (_, None) => Ok(text),
     }
 }
 

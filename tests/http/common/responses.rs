@@ -158,3 +158,13 @@ async fn jitter_spreads_the_retries_and_is_never_early() {
     }
     assert!(waits.len() > 3 && waits.iter().all(|wait| (60..=70).contains(wait)), "{waits:?}");
 }
+
+#[tokio::test]
+async fn a_log_has_more_when_its_oldest_entry_expires() {
+    let clock = ManualClock::new();
+    let log = Limiter::builder(SlidingLog::new(quota("2/min"))).clock(clock.clone()).build();
+    let server = with_fields([Limit::everyone(log)]).await;
+    server.get("/", &[]).await;
+    clock.advance(Duration::from_secs(45));
+    assert_eq!(x_fields(&server.get("/", &[]).await), ["2", "0", "15"].map(Some));
+}

@@ -36,7 +36,8 @@ async fn serve_file(text: &str) -> (Server, Rules) {
 #[tokio::test]
 async fn two_servers_share_each_kind_of_key() {
     let redis = RedisServer::start();
-    let kinds: [(_, fn(SharedLimiter) -> Limit); 5] = [
+    type Kind = fn(SharedLimiter) -> Limit;
+    let kinds: [(_, Kind); 5] = [
         ("everyone", Limit::everyone),
         ("address", Limit::by_address),
         ("header", |limiter| Limit::by_header("u", limiter)),
@@ -65,7 +66,10 @@ async fn a_shared_refusal_has_its_fields_and_charges_no_local_limit() {
     let layer = Middleware::new([Limit::everyone(here.clone()), shared]);
     let server = serve(layer.tier(query).fields(Fields::Ietf)).await;
 
-    assert_eq!(server.admits(9, "/", ALICE).await, 2);
+    for left in [1, 0] {
+        let expected = format!(r#""user";a={left};w=30;r={left};t=30"#);
+        assert_eq!(header(&server.get("/", ALICE).await, "ratelimit"), Some(&*expected));
+    }
     let refused = server.get("/", ALICE).await;
     let fields =
         ["retry-after", "ratelimit-policy", "ratelimit"].map(|name| header(&refused, name));
