@@ -129,7 +129,7 @@ impl Clock {
     }
 
     /// The wall clock's time since the Unix epoch.
-    #[cfg(feature = "rules")]
+    #[cfg(feature = "__request")]
     pub(crate) fn unix_now(&self) -> Nanos {
         self.fresh().saturating_add_signed(self.wall_offset())
     }

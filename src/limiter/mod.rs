@@ -34,7 +34,7 @@ pub(crate) use admitted::Summary;
 pub use answers::{Allowed, Budget, Denied};
 pub(crate) use budget_ref::BudgetRef;
 pub use builder::Builder;
-#[cfg(feature = "rules")]
+#[cfg(feature = "__request")]
 pub(crate) use builder::DEFAULT_MAX_KEYS;
 pub(crate) use charge::Charge;
 pub use charge::Tab;

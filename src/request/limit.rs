@@ -11,7 +11,7 @@ use super::local::Local;
 use super::overrides::TierOverrides;
 use super::store::Store;
 use crate::Algorithm;
-use crate::algorithm::Kind;
+use crate::algorithm::{Family, Kind};
 use crate::time::Nanos;
 
 type Skip = dyn Fn(&dyn Any) -> bool + Send + Sync;
@@ -42,12 +42,12 @@ pub(crate) fn default_max_wait(algorithm: Algorithm) -> Nanos {
 
 impl RequestLimit {
     pub(crate) fn new(store: Store, key: KeySource) -> Self {
-        let max_wait = default_max_wait(store.algorithm());
+        let algorithm = store.algorithm();
         Self {
             key,
             when_missing: WhenMissing::UseAddress,
-            max_wait,
-            ignores_cost: store.gives_permits(),
+            max_wait: default_max_wait(algorithm),
+            ignores_cost: algorithm.family() == Family::Permits,
             store,
             when: Vec::new(),
             unless: Vec::new(),
