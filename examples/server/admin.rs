@@ -7,17 +7,19 @@ use axum::Router;
 use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
 use axum::routing::get;
-use tickgate::Budget;
 use tickgate::rules::{CheckError, Decision, RequestKey, Rules};
+use tickgate::{Budget, TopKey};
 
 const HELP: &str = "\
 GET    /metrics           for Prometheus
 GET    /refusals          the latest refusals, with those of limits in shadow mode
 GET    /unknown-tiers     tiers that requests have named and no limit has
+GET    /limits/NAME       the blocked and the heaviest keys of a limit
 GET    /limits/NAME/KEY   one key's budget
 DELETE /limits/NAME/KEY   resets and unblocks that key
 ";
 const KEPT_REFUSALS: usize = 100;
+const TOP_KEYS: usize = 20;
 const SHOWN_KEY_CHARS: usize = 100;
 
 type Reply = Result<String, (StatusCode, String)>;
@@ -55,6 +57,7 @@ pub fn routes(rules: Rules, refusals: Refusals) -> Router {
         .route("/", get(help))
         .route("/refusals", get(async move || refusals.text()))
         .route("/unknown-tiers", get(tiers))
+        .route("/limits/{name}", get(top))
         .route("/limits/{name}/{*key}", get(peek).delete(reset))
         .layer(axum::middleware::map_request(only_by_a_local_name))
         .with_state(rules)
@@ -68,6 +71,19 @@ async fn only_by_a_local_name(request: Request) -> Result<Request, StatusCode> {
     } else {
         Err(StatusCode::FORBIDDEN)
     }
+}
+
+async fn top(State(rules): State<Rules>, Path(name): Path<String>) -> Reply {
+    let keys = tokio::task::block_in_place(|| rules.limit(&name)?.top(TOP_KEYS)).map_err(reply)?;
+    let line = |top: &TopKey<_>| {
+        let blocked = if top.is_blocked() { "blocked, " } else { "" };
+        format!(
+            "{}\t{blocked}{}",
+            top.key().map_or_else(|| top.to_string(), shown),
+            standing(&top.budget())
+        )
+    };
+    Ok(keys.iter().map(line).collect())
 }
 
 async fn peek(State(rules): State<Rules>, Path((name, key)): Path<(String, String)>) -> Reply {

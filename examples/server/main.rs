@@ -1,5 +1,6 @@
 //! Serves `GET /NAME` for each resource of a rules file, or with `--resource` puts every request to
-//! that one. It reloads the file when it changes. A second port, on loopback, is for the operator.
+//! that one. It reloads the file when it changes, and saves to its `state_file` on a timer and on
+//! SIGTERM. A second port, on loopback, is for the operator.
 //!
 //! ```text
 //! cargo run --release --all-features --example server -- --rules FILE --listen 127.0.0.1:8080
@@ -11,6 +12,7 @@ use std::error::Error;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use axum::Router;
 use axum::routing::{any, get};
@@ -22,6 +24,7 @@ use tokio::net::TcpListener;
 const USAGE: &str =
     "usage: server [--rules FILE] [--resource NAME] [--listen ADDRESS:PORT] [--admin-port PORT]";
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/rules.toml");
+const SAVE_EVERY: Duration = Duration::from_secs(10);
 
 struct Arguments {
     rules: PathBuf,
@@ -44,6 +47,7 @@ async fn serve() -> Result<(), Box<dyn Error>> {
     let refusals = admin::Refusals::default();
     let rules = Rules::builder()
         .metrics(true)
+        .remember_keys(true)
         .on_decision(refusals.recorder())
         .on_reload(|result| match result {
             Ok(()) => println!("reloaded the rules"),
@@ -69,8 +73,38 @@ async fn serve() -> Result<(), Box<dyn Error>> {
     tokio::select! {
         ended = axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()) => ended?,
         ended = axum::serve(admin_listener, admin) => ended?,
+        () = save_on_a_timer(&rules) => {}
+        asked = asked_to_stop() => asked?,
     }
+    rules.save()?;
     Ok(())
+}
+
+/// So that a crash loses little. With no `state_file` in the rules, saving does nothing.
+async fn save_on_a_timer(rules: &Rules) {
+    loop {
+        tokio::time::sleep(SAVE_EVERY).await;
+        let rules = rules.clone();
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || rules.save()).await {
+            eprintln!("cannot save: {error}");
+        }
+    }
+}
+
+#[cfg(unix)]
+async fn asked_to_stop() -> std::io::Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let mut terminated = signal(SignalKind::terminate())?;
+    tokio::select! {
+        _ = terminated.recv() => Ok(()),
+        interrupted = tokio::signal::ctrl_c() => interrupted,
+    }
+}
+
+#[cfg(not(unix))]
+async fn asked_to_stop() -> std::io::Result<()> {
+    tokio::signal::ctrl_c().await
 }
 
 fn arguments() -> Option<Arguments> {
@@ -111,7 +145,7 @@ fn layer(rules: &Rules, resource: Option<String>) -> Result<RateLimitLayer, Box<
 async fn report_redis_failures(rules: Rules) {
     let mut reported = None;
     loop {
-        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
         let latest =
             rules.redis().and_then(|redis| redis.last_error()).map(|error| error.to_string());
         if let Some(error) = latest.as_ref().filter(|_| latest != reported) {

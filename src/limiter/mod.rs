@@ -53,4 +53,6 @@ pub(crate) use permit::Held;
 pub use permit::Permit;
 pub(crate) use reporting::Reporting;
 pub use reservation::Reservation;
+#[cfg(feature = "rules")]
+pub(crate) use state_file::{SavedLimit, StateFile};
 pub use top::TopKey;

@@ -138,7 +138,9 @@ impl<'a> Asks<'a> {
     pub(crate) fn decide(&mut self) -> Result<Summary, Denied> {
         let shadowed = self.refuse_if_lacking_key()?;
         let decided = match &mut *self.local {
-            [only] => take_alone(only, if only.is_shadow() { only.max_wait } else { 0 }),
+            [only] if !only.budget.inner.budgets.is_striped() => {
+                take_alone(only, if only.is_shadow() { only.max_wait } else { 0 })
+            }
             asks => layers::decide(asks, self.longest_wait),
         };
         with_shadowed(layers::report(&self.local, decided), shadowed)

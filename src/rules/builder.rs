@@ -15,6 +15,7 @@ pub struct RulesBuilder {
     pub(super) clock: Clock,
     pub(super) is_offline: bool,
     pub(super) is_counted: bool,
+    pub(super) remembers_keys: bool,
     pub(super) on_decision: Option<Arc<OnDecision>>,
     pub(super) on_reload: Option<Arc<OnReload>>,
 }
@@ -30,6 +31,12 @@ impl RulesBuilder {
     #[cfg(feature = "metrics")]
     pub fn metrics(self, is_counted: bool) -> Self {
         Self { is_counted, ..self }
+    }
+
+    /// As [`Builder::remember_keys`](crate::Builder::remember_keys), for every local limit, so that
+    /// [`top`](super::NamedLimit::top) can name keys that are text. Tokens among them are then in the heap.
+    pub fn remember_keys(self, remembers_keys: bool) -> Self {
+        Self { remembers_keys, ..self }
     }
 
     /// For trying a file out. Shared limits are kept in this process, and no state file is read or

@@ -56,7 +56,8 @@ impl Rules {
     ///
     /// If the first reload fails, or the thread cannot start.
     pub fn watch(&self, path: impl AsRef<Path>) -> Result<(), ConfigError> {
-        let path = path.as_ref().to_owned();
+        // So that a later change of directory does not move it.
+        let path = std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().into());
         let mut tried = Stamp::of(&path);
         self.reload_file(&path)?;
         let rules = Arc::downgrade(&self.0);
@@ -90,7 +91,7 @@ impl Rules {
         path: &Path,
         text: Result<String, ConfigError>,
     ) -> Result<(), ConfigError> {
-        text.and_then(|text| self.reload(&text))
+        text.and_then(|text| self.reload_in(path.parent(), &text))
             .map_err(|error| ConfigError::new(format!("{}: {error}", path.display())))
     }
 

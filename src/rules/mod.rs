@@ -35,6 +35,7 @@ mod reload;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Arc, Weak};
 
@@ -70,6 +71,8 @@ struct Inner {
 #[derive(Default)]
 struct State {
     in_force: InForce,
+    /// That of the file last loaded. Relative paths in the rules start here.
+    directory: PathBuf,
     /// The resources that middleware was made for, each for as long as that lives.
     in_use: Vec<Weak<Resource>>,
 }
@@ -98,19 +101,40 @@ impl Rules {
     /// # Errors
     ///
     /// With the line, if anything in `text` is wrong or it drops a resource that a layer uses; and
-    /// if it is over 32 MiB. The old rules stay in force.
+    /// if it is over 32 MiB, or its `state_file` is damaged. The old rules stay in force.
     pub fn reload(&self, text: &str) -> Result<(), ConfigError> {
+        self.reload_in(None, text)
+    }
+
+    /// `directory` is that of the file, if `text` is from one.
+    fn reload_in(&self, directory: Option<&Path>, text: &str) -> Result<(), ConfigError> {
         let Inner { resources, limits, state, unknown_tiers, options } = &*self.0;
         let mut state = lock(state);
         let in_use: Vec<_> = state.in_use.iter().filter_map(Weak::upgrade).collect();
         let plan = Plan::parse(text, &Vec::from_iter(in_use.iter().map(|it| &*it.name)), options)?;
-        let built = state.in_force.change_to(plan, options, unknown_tiers)?;
+        let directory = directory.unwrap_or(&state.directory).to_owned();
+        let built = state.in_force.change_to(plan, &directory, options, unknown_tiers)?;
+        state.directory = directory;
         for resource in &in_use {
             resource.limits.store(Arc::clone(&built.resources[&resource.name]));
         }
         resources.store(Arc::new(built.resources));
         limits.store(Arc::new(built.limits));
         Ok(())
+    }
+
+    /// Writes what the local limits have spent to the rules' `state_file`, and tells if they have
+    /// one. Call it on a timer and before the process ends, off async threads. Checks go on meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be written. The last one then stays.
+    pub fn save(&self) -> std::io::Result<bool> {
+        let state = lock(&self.0.state);
+        let (file, limiters) = (state.in_force.state_file.clone(), state.in_force.local_limiters());
+        drop(state);
+        let limits = limiters.iter().map(|(name, inner)| (&**name, &inner.budgets, &*inner.seeds));
+        file.map_or(Ok(false), |file| file.save(limits).map(|()| true))
     }
 
     /// The names of the resources, in order.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{CheckError, Pass, Rules};
 use crate::request::{Asks, LimitSet, RequestKey, RequestLimit, RequestTab, either};
 use crate::time::nanos;
-use crate::{Algorithm, Budget, Quota};
+use crate::{Algorithm, Budget, ConfigError, Quota, TopKey};
 
 /// One limit of the rules, local or shared, as it stands at each call.
 ///
@@ -118,10 +118,9 @@ impl NamedLimit {
     ) -> Result<RequestTab, CheckError> {
         let found = self.find(key)?;
         if found.0.limits[0].store.gives_permits() {
-            return Err(crate::ConfigError::new(
-                "a concurrency limit takes no estimate; use `check`",
-            )
-            .into());
+            return Err(
+                ConfigError::new("a concurrency limit takes no estimate; use `check`").into()
+            );
         }
         Ok(self.ask(found, estimate, Duration::ZERO, true).await?.tab())
     }
@@ -190,6 +189,18 @@ impl NamedLimit {
             local => local.budget(tier, key).block_for(nanos(time)),
             shared => shared.in_tier(tier).block_for(key, time).await.map(|()| true)?,
         ))
+    }
+
+    /// Up to `count` keys of a local limit: the blocked ones, and then those that have spent most.
+    /// Text needs [`remember_keys`](super::RulesBuilder::remember_keys). It visits every key, so keep
+    /// it off async threads.
+    pub fn top(&self, count: usize) -> Result<Vec<TopKey<RequestKey<'static>>>, CheckError> {
+        let error = || {
+            ConfigError::new(
+                "a shared limit cannot list its keys, since Redis has only their digests",
+            )
+        };
+        Ok(self.set()?.limits[0].store.local().ok_or_else(error)?.top(count))
     }
 
     /// The limit's own quota, before any tier or override.

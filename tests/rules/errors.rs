@@ -51,6 +51,7 @@ fn a_bad_field_is_named_with_its_line() {
         ("when_missing = 'skip'\nkey = 'ip'", "when_missing: applies only with a `key` that a"),
         ("refund_on = 'success'", "refund_on: expected a status such as 304"),
         ("refund_on = '9xx'", "refund_on: expected a status"),
+        ("striped = true\nkey = 'ip'", "striped: applies only with `quota` and no `key`"),
         ("max_queue = 5", "max_queue: applies only with `max_wait`"),
         ("overrides.a = '1/s'\nkey = ['ip', 'path']", "overrides: expected a key of 2 parts"),
         (

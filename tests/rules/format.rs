@@ -258,3 +258,15 @@ fn an_adaptive_limit_falls_on_server_errors() {
         assert_eq!(remaining(&rules, ANYONE) == 2, falls, "{status}");
     }
 }
+
+#[test]
+fn a_striped_limit_strands_no_token() {
+    let limit = "quota = '1000000/s burst 10000'";
+    let rules = rules(&file(&format!("{limit}\nstriped = true")));
+    let first = || rules.check("api", &ANYONE).unwrap().tightest().remaining();
+    // The other thread's batch is missing from the figure that this one sees.
+    std::thread::scope(|scope| scope.spawn(|| admits(&rules, 50, ANYONE)).join().unwrap());
+    assert!(first() < 9_949);
+    rules.reload(&file(limit)).unwrap();
+    assert_eq!(admits(&rules, 20_000, ANYONE), 9_949);
+}

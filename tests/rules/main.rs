@@ -7,6 +7,7 @@ mod metrics;
 mod mutated;
 mod on_call;
 mod reload;
+mod restart;
 mod serde;
 mod sites;
 mod support;

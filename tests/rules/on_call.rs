@@ -145,3 +145,26 @@ async fn budgets_gives_a_callers_standing_and_charges_nothing() {
     }
     assert_eq!(standing(from("192.0.2.1").method("GET").uri("/")).await, "stranger 3, per_path 7");
 }
+
+#[tokio::test]
+async fn top_lists_keys_that_the_verbs_take() {
+    let alice = ALICE.address([192, 0, 2, 1]);
+    for (key, expected) in
+        [("ip", ["2001:db8::", "192.0.2.1"]), ("header:u", ["(no key) 2001:db8::", "alice"])]
+    {
+        let builder = Rules::builder().clock(ManualClock::new()).remember_keys(true);
+        let rules = builder
+            .parse(&file(&format!("quota = '5/day'\nkey = '{key}'\nlockout = '1h'")))
+            .unwrap();
+        assert_eq!([admits(&rules, 2, alice), admits(&rules, 9, from("2001:db8::7"))], [2, 5]);
+
+        let limit = rules.limit("a").unwrap();
+        let top = limit.top(9).unwrap();
+        assert_eq!(Vec::from_iter(top.iter().map(ToString::to_string)), expected);
+        assert_eq!([top[0].is_blocked(), top[1].is_blocked()], [true, false]);
+        for listed in top {
+            limit.reset(listed.key().unwrap().clone()).await.unwrap();
+        }
+        assert!(limit.top(9).unwrap().is_empty());
+    }
+}

@@ -52,3 +52,11 @@ pub fn refusal(rules: &Rules, caller: Caller<'_>) -> Denied {
         other => panic!("{other:?}"),
     }
 }
+
+/// An empty one.
+pub fn folder(name: &str) -> PathBuf {
+    let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
+    _ = std::fs::remove_dir_all(&path);
+    std::fs::create_dir_all(&path).unwrap();
+    path
+}

@@ -1,23 +1,16 @@
 //! Following a file as it changes on disk.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use tickgate::ManualClock;
 use tickgate::rules::Rules;
 
-use crate::support::{ANYONE, file, remaining};
+use crate::support::{ANYONE, file, folder, remaining};
 
 const LONG: Duration = Duration::from_secs(20);
-
-fn folder(name: &str) -> PathBuf {
-    let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
-    _ = std::fs::remove_dir_all(&path);
-    std::fs::create_dir_all(&path).unwrap();
-    path
-}
 
 fn with_quota(count: u32) -> String {
     file(&format!("quota = '{count}/day'"))

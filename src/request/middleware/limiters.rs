@@ -51,9 +51,9 @@ impl<K: 'static, Q: AsKey<K>> AcceptsKey<Q> for KeyedLimiter<K> {
         find: impl Fn(&dyn Any, &mut dyn FnMut(&Q)) + Send + Sync + 'static,
     ) -> Erased {
         let mut local = keyed(self);
-        local.find_key = Some(Arc::new(move |head, seeds| {
+        local.find_key = Some(Arc::new(move |head, inner| {
             let mut found = None;
-            find(head, &mut |key| found = Some(key.fingerprint(seeds)));
+            find(head, &mut |key| found = Some(inner.fingerprint(key)));
             found
         }));
         Erased(Store::Local(local))

@@ -35,6 +35,7 @@ const FIELDS: &[&str] = &[
     "time_zone",
     "when_full",
     "shadow",
+    "striped",
     "max_keys",
     "ignore_cost",
     "overrides",
@@ -77,6 +78,7 @@ pub(crate) struct LimitPlan {
     pub(crate) max_queue: Option<u32>,
     pub(crate) sharing: Option<Sharing>,
     pub(crate) shadow: bool,
+    pub(crate) striped: bool,
     pub(crate) max_keys: Option<usize>,
     pub(crate) when_full: WhenFull,
     pub(crate) lockout: Option<Duration>,
@@ -116,6 +118,11 @@ impl LimitPlan {
             &["when_missing"],
             "with a `key` that a request can lack",
         )?;
+        fields.only_if(
+            is_rate && key.parts().is_empty(),
+            &["striped"],
+            "with `quota` and no `key`",
+        )?;
         let shared = fields.flag("shared")?;
         fields.only_if(
             !shared || cfg!(feature = "redis") || options.is_offline,
@@ -123,7 +130,7 @@ impl LimitPlan {
             NEEDS_REDIS,
         )?;
         fields.only_if(shared, &["leased", "when_down", "servers"], "with `shared = true`")?;
-        fields.only_if(!shared, &["when_full"], "to a limit that is not shared")?;
+        fields.only_if(!shared, &["when_full", "striped"], "to a limit that is not shared")?;
 
         let read_amount = |amount: &Node<'_>| choice.read(&fields, amount);
         let algorithm = read_amount(&amount)?;
@@ -150,6 +157,7 @@ impl LimitPlan {
             max_wait,
             max_queue: fields.read("max_queue", at_least_one)?,
             sharing: sharing.filter(|_| !options.is_offline),
+            striped: fields.flag("striped")?,
             shadow: fields.flag("shadow")?,
             max_keys: fields.read("max_keys", at_least_one)?,
             when_full: fields

@@ -10,6 +10,7 @@ mod overrides;
 mod shared;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use condition::{read_network, read_networks};
 pub(super) use limit::LimitPlan;
@@ -29,7 +30,8 @@ const MAX_LIMITS_IN_FILE: usize = 1_024;
 const MAX_TIERS_IN_FILE: usize = 1_024;
 const MAX_NAME_BYTES: usize = 64;
 
-const TOP_FIELDS: [&str; 9] = [
+const TOP_FIELDS: [&str; 10] = [
+    "state_file",
     "exempt",
     "trusted_proxies",
     "forwarded_header",
@@ -44,6 +46,7 @@ const TOP_FIELDS: [&str; 9] = [
 pub(super) struct Plan {
     pub(super) addressing: Addressing,
     pub(super) exempt: Networks,
+    pub(super) state_file: Option<PathBuf>,
     pub(super) limits: BTreeMap<Box<str>, LimitPlan>,
     pub(super) resources: BTreeMap<Box<str>, Vec<Box<str>>>,
     #[cfg(feature = "redis")]
@@ -92,6 +95,7 @@ impl Plan {
                 None => Ok(Self {
                     addressing,
                     exempt,
+                    state_file: top.read("state_file", read_path)?,
                     limits,
                     resources,
                     #[cfg(feature = "redis")]
@@ -138,6 +142,13 @@ fn read_forwarded_header<'a>(node: &Node<'a>) -> Result<&'a str, ConfigError> {
             Err(node.error(format_args!("found `{}`; did you mean `{usual}`?", quoted(text))))
         }
         (_, None) => Ok(text),
+    }
+}
+
+fn read_path(node: &Node<'_>) -> Result<PathBuf, ConfigError> {
+    match node.text("a path such as \"limits.state\"")? {
+        "" => Err(node.error("expected a path such as \"limits.state\", found an empty one")),
+        path => Ok(path.into()),
     }
 }
 
