@@ -178,8 +178,8 @@ impl<'a> SharedAsk<'a> {
     }
 
     /// What to ask of Redis.
-    pub(super) fn verb(&mut self, mut max_wait: Nanos) -> Verb {
-        let (limit, plan, cost) = (self.limit(), &self.subject.plan, self.cost);
+    pub(super) fn verb(&mut self, max_wait: Nanos) -> Verb {
+        let (limit, cost) = (self.limit(), self.cost);
         if self.gives_permits() {
             self.permit = limit.connection.new_permit_id();
             return Verb::TakePermit {
@@ -187,9 +187,6 @@ impl<'a> SharedAsk<'a> {
                 id: self.permit,
                 timeout: limit.permit_timeout,
             };
-        } else if self.is_shadow {
-            // Nobody really waits, so the debt would grow without end.
-            max_wait = max_wait.min(plan.time_for(plan.burst));
         }
         Verb::Take { cost, most: cost, max_wait }
     }
@@ -278,7 +275,8 @@ impl<'a> SharedAsk<'a> {
         }
         let (paid, due) = (self.paid.take()?, std::mem::take(&mut self.due));
         let (tier, subject) = (Arc::clone(self.tier), self.subject.clone());
-        Some(SharedCharge { tier, subject, cost: self.cost, paid, due })
+        let cost = if matches!(paid, Paid::Nothing) { 0 } else { self.cost };
+        Some(SharedCharge { tier, subject, cost, paid, due })
     }
 }
 

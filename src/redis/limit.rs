@@ -92,7 +92,7 @@ impl Limit {
     pub(super) fn request(&self, subject: &Subject, verb: Verb) -> Request {
         let only_reaches = match verb {
             Verb::Take { cost, .. } => cost == 0,
-            Verb::Refund(_) | Verb::GiveBack(..) | Verb::Undo(..) => true,
+            Verb::Refund(_) | Verb::GiveBack(..) | Verb::Undo(..) | Verb::Block(_) => true,
             _ => false,
         };
         Request {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::ask::SharedAsk;
 use super::call::Call;
 use super::charge::{self, Paid, SharedReservation, SharedTab};
+use super::connection::FailureKind;
 use super::error::RedisError;
 use super::fallback;
 use super::key::{SharedKey, write_name};
@@ -88,14 +89,24 @@ impl SharedLimiter {
     ///
     /// # Errors
     ///
-    /// If Redis did not answer. It then gets the refund once or not at all, and this server counts it.
+    /// If Redis did not answer. The refund then counts once or not at all: in Redis if it gets
+    /// there late, or else on this server.
     pub async fn refund(&self, key: impl SharedKey, cost: u64) -> Result<(), RedisError> {
         let (limit, subject) = (self.limit(), self.tier.subject(key));
         if cost == 0 || subject.plan.supply == Supply::Permits {
             return Ok(());
         }
-        let refunded = Call::run(limit, &subject, Verb::Refund(cost)).await;
-        refunded.map(drop).inspect_err(|_| _ = fallback::refund(limit, &subject, cost))
+        let error = if limit.is_down(&subject) {
+            limit.connection.outage()
+        } else {
+            match Call::start(limit, &subject, Verb::Refund(cost)).reply().await {
+                Err(failure) if failure.kind == FailureKind::NotRun => failure.error,
+                // If it may yet run, counting it here too would give it back twice.
+                outcome => return outcome.map(drop).map_err(|failure| failure.error),
+            }
+        };
+        fallback::refund(limit, &subject, cost);
+        Err(error)
     }
 
     /// Takes a cost that is known only afterwards, whether it fits or not. What does not fit is a

@@ -16,9 +16,9 @@ pub(super) enum Supply {
     Log = 2,
     Sliding = 3,
     Calendar = 4,
-    Permits = 7,
+    Permits = 8,
     /// A quota of zero, or an unlimited one.
-    Uncounted = 8,
+    Uncounted = 9,
 }
 
 pub(super) struct Plan {

@@ -174,6 +174,18 @@ async fn one_endpoint_in_front_of_shards_gets_batches_by_slot() {
 }
 
 #[tokio::test]
+async fn a_prefix_in_braces_works_where_the_last_braces_choose_the_slot() {
+    let cluster = Cluster::of(1, 0, |_| String::new()).await;
+    let proxy = Proxy::to(cluster.0[0].port);
+    proxy.hide_prefix_tag();
+    let redis = patient(&proxy.url()).prefix("{limits}").build().unwrap();
+    let users = SharedLimiter::new(&redis, "user", quota("3/hour")).unwrap();
+    let answers = join_all((0..40).map(|nth| users.check(nth % 8))).await;
+    assert_eq!((answers.iter().flatten().count(), redis.degraded_count()), (24, 0));
+    assert_eq!(users.redis_key("alice"), "{limits}:1:user:b:{0fb6d0a9a6e1d6a715a74a79d3b19100}");
+}
+
+#[tokio::test]
 async fn a_refund_that_loses_its_reply_on_a_cluster_counts_once() {
     let proxy = std::sync::OnceLock::new();
     let announce = |port| {

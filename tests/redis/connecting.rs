@@ -201,3 +201,15 @@ async fn connect_names_what_would_fail_every_check() {
     let error = failure(patient(&server.url())).await;
     assert!(error.contains("maxmemory"), "{error}");
 }
+
+/// Some hosted services refuse a script that names no key.
+#[tokio::test]
+async fn connect_runs_no_script_without_keys() {
+    let server = Server::start_with(|_| "--slowlog-log-slower-than 0".into());
+    patient(&server.url()).build().unwrap().connect().await.unwrap();
+    let log: Vec<Vec<redis::Value>> = server.query(&["SLOWLOG", "GET", "100"]);
+    let words = |entry: &Vec<_>| redis::from_redis_value_ref::<Vec<Vec<u8>>>(&entry[3]).unwrap();
+    let scripts: Vec<_> =
+        log.iter().map(words).filter(|words| words[0].starts_with(b"EVAL")).collect();
+    assert!(!scripts.is_empty() && scripts.iter().all(|words| words[2] != b"0"));
+}

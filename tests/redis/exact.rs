@@ -209,3 +209,19 @@ async fn shadow_mode_keeps_the_accounts_and_refuses_nothing() {
     limiter.set_shadow(false);
     limiter.check(()).await.unwrap_err();
 }
+
+#[tokio::test]
+async fn the_end_of_shadow_mode_leaves_one_burst_of_debt_at_most() {
+    for algorithm in crate::every_algorithm("2/s") {
+        let rig = Rig::new();
+        let limiter = rig.limiter(algorithm);
+        limiter.set_shadow(true);
+        for _ in 0..50 {
+            let slot = limiter.reserve((), 1, secs(3_600)).await.unwrap();
+            assert!(slot.delay().is_zero() && slot.allowed().would_deny().is_none());
+        }
+        limiter.set_shadow(false);
+        let wait = limiter.check(()).await.unwrap_err().retry_after().unwrap();
+        assert!((secs(1)..=secs(3)).contains(&wait), "{algorithm:?}: {wait:?}");
+    }
+}

@@ -24,6 +24,22 @@ async fn shared_limits_are_all_or_nothing_in_one_round_trip() {
 }
 
 #[tokio::test]
+async fn groups_in_one_batch_are_each_all_or_nothing_wherever_the_refusal_is() {
+    let rig = Rig::new();
+    let redis = rig.host();
+    let limits =
+        ["9/day", "7/day", "8/day"].map(|it| SharedLimiter::new(&redis, it, quota(it)).unwrap());
+    for first in 0..3 {
+        let ask = |_| check_all([], (first..first + 3).map(|nth| limits[nth % 3].ask(first, 1)));
+        let answers = futures_util::future::join_all((0..12).map(ask)).await;
+        assert_eq!(answers.iter().flatten().count(), 7);
+        for (limit, left) in limits.iter().zip([2, 0, 1]) {
+            assert_eq!(limit.peek(first).await.remaining(), left);
+        }
+    }
+}
+
+#[tokio::test]
 async fn the_refusal_with_the_longest_wait_is_given() {
     let rig = Rig::new();
     let redis = rig.host();

@@ -172,6 +172,20 @@ async fn calls_that_were_only_late_are_charged_once_and_only_if_admitted() {
 }
 
 #[tokio::test]
+async fn a_refund_that_was_only_late_counts_once() {
+    let rig = Rig::new();
+    let redis = rig.hasty_host(&rig.server.url());
+    let limiter = SharedLimiter::new(&redis, "test", quota("100/day")).unwrap();
+    rig.limiter(quota("100/day")).check_n("user", 50).await.unwrap();
+    redis.connect().await.unwrap();
+    rig.server.freeze();
+    let (refunded, allowed) = tokio::join!(limiter.refund("user", 5), limiter.check_n("user", 20));
+    assert!(refunded.is_err() && allowed.is_ok());
+    rig.server.thaw();
+    rig.settles_at(quota("100/day"), "user", 35).await;
+}
+
+#[tokio::test]
 async fn a_late_reply_corrects_the_view() {
     let mut rig = Rig::new();
     let redis = rig.hasty_host(&rig.server.url());

@@ -20,6 +20,7 @@ struct State {
     accepted: AtomicU64,
     /// Connections numbered below this get no more replies.
     mute_below: AtomicU64,
+    hides_prefix_tag: AtomicBool,
     is_closed: AtomicBool,
 }
 
@@ -63,6 +64,11 @@ impl Proxy {
         self.state.loses_reply.load(SeqCst)
     }
 
+    /// Turns `{limits}` in requests into `(limits)`, so that a cluster hashes the last pair of braces.
+    pub fn hide_prefix_tag(&self) {
+        self.state.hides_prefix_tag.store(true, SeqCst);
+    }
+
     /// The open connections still carry requests, but never another reply.
     pub fn mute(&self) {
         self.state.mute_below.store(self.state.accepted.load(SeqCst), SeqCst);
@@ -84,7 +90,14 @@ enum Fate {
 
 fn serve(client: &TcpStream, server: &TcpStream, state: &Arc<State>) {
     let number = state.accepted.fetch_add(1, SeqCst);
-    pump(client, server, state, |_, _| Fate::Pass);
+    pump(client, server, state, |state, bytes| {
+        while state.hides_prefix_tag.load(SeqCst)
+            && let Some(at) = bytes.windows(8).position(|text| text == b"{limits}")
+        {
+            bytes[at..at + 8].copy_from_slice(b"(limits)");
+        }
+        Fate::Pass
+    });
     pump(server, client, state, move |state, bytes| {
         // Only the script answers with one bulk string.
         if bytes[0] == b'$' && state.loses_reply.swap(false, SeqCst) {
@@ -101,7 +114,7 @@ fn pump(
     from: &TcpStream,
     to: &TcpStream,
     state: &Arc<State>,
-    fate: impl Fn(&State, &[u8]) -> Fate + Send + 'static,
+    fate: impl Fn(&State, &mut [u8]) -> Fate + Send + 'static,
 ) {
     let (mut from, mut to, state) =
         (from.try_clone().unwrap(), to.try_clone().unwrap(), Arc::clone(state));
@@ -111,7 +124,7 @@ fn pump(
         let mut buffer = vec![0; 1 << 16];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             let due = Instant::now() + Duration::from_millis(state.round_trip_ms.load(SeqCst)) / 2;
-            match fate(&state, &buffer[..length]) {
+            match fate(&state, &mut buffer[..length]) {
                 Fate::Pass => _ = sender.send((due, buffer[..length].to_vec())),
                 Fate::Swallow => {}
                 Fate::Close => break,

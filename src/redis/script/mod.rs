@@ -20,16 +20,23 @@ pub(super) const REPLY_KEPT: Duration = Duration::from_secs(15);
 static TEXT: LazyLock<String> = LazyLock::new(|| {
     [
         &format!("local REPLY_KEPT_MS = '{}'\n", REPLY_KEPT.as_millis()),
-        include_str!("lua/prelude.lua"),
-        // Defining functions takes longer than a plain check, so it waits until one is needed.
-        "local function define_verbs()\n",
+        // Defining functions takes longer than a plain check, so it waits until one is needed. This
+        // one comes first, since each outer name that it could see would cost every batch time.
+        "local function define_verbs(now, grace, values, written, answers)\n",
+        include_str!("lua/names.lua"),
         include_str!("lua/bucket.lua"),
+        "definitions[SLIDING] = function()\n",
         include_str!("lua/sliding.lua"),
+        "end\ndefinitions[LOG] = function()\n",
         include_str!("lua/log.lua"),
+        "end\ndefinitions[PERMITS] = function()\n",
         include_str!("lua/permits.lua"),
+        "end\n",
         include_str!("lua/budget.lua"),
         include_str!("lua/verbs.lua"),
         "end\n",
+        include_str!("lua/names.lua"),
+        include_str!("lua/prelude.lua"),
         include_str!("lua/main.lua"),
     ]
     .concat()
@@ -70,22 +77,23 @@ pub(super) fn command(header: &Header, requests: &[Request], sends_text: bool) -
 
     let wall = || nanos(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
     let unix = || header.now.unwrap_or_else(wall);
-    let mut nth = 0;
-    while let Some(request) = requests.get(nth) {
-        let is_alone = |nth: usize| {
-            let is_with =
-                |other: Option<&Request>| other.is_some_and(|it| it.group == requests[nth].group);
-            !is_with(requests.get(nth + 1)) && !is_with(requests.get(nth.wrapping_sub(1)))
-        };
+    let mut groups = requests.chunk_by(|one, next| one.group == next.group).peekable();
+    while let Some(group) = groups.next() {
+        let is_plain = group.iter().all(|request| request.plain_cost().is_some());
         // Plain checks that differ only in their keys are described once.
-        let is_repeat = |&later: &usize| is_alone(later) && request.is_plain_like(&requests[later]);
-        let repeats = (nth..requests.len()).take(u8::MAX.into()).take_while(is_repeat).count();
-        let more = requests.get(nth + 1).is_some_and(|next| next.group == request.group);
-        bytes.clear();
-        bytes.extend([repeats.max(1) as u8, (repeats > 0).into()]);
-        request.encode(more, unix, &mut bytes);
-        command.arg(&bytes[..]);
-        nth += repeats.max(1);
+        let is_repeat =
+            |next: &&[Request]| matches!((group, next), ([one], [next]) if one.is_plain_like(next));
+        let mut times = 1;
+        while times < u8::MAX && groups.next_if(is_repeat).is_some() {
+            times += 1;
+        }
+        for (nth, request) in group.iter().enumerate() {
+            let more = nth + 1 < group.len();
+            bytes.clear();
+            bytes.extend([times, if is_plain { 1 + u8::from(more) } else { 0 }]);
+            request.encode(more, unix, &mut bytes);
+            command.arg(&bytes[..]);
+        }
     }
     command
 }

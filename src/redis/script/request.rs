@@ -98,7 +98,7 @@ impl Request {
     }
 
     /// The cost, if the script's quick path can decide it.
-    fn plain_cost(&self) -> Option<u64> {
+    pub(super) fn plain_cost(&self) -> Option<u64> {
         let Verb::Take { cost: cost @ 1.., most, max_wait: 0 } = self.verb else { return None };
         let is_bucket = matches!(self.plan.supply, Supply::Continuous | Supply::Stepped);
         (is_bucket && most == cost && !self.plan.is_queue && self.lockout == 0 && !self.reads_log)

@@ -12,17 +12,17 @@
 -- full, so no rate drifts.
 
 local min, max = math.min, math.max
-local LOG, SLIDING, CALENDAR, BLOCK, LOCKOUT, PERMITS, UNCOUNTED = 2, 3, 4, 5, 6, 7, 8
+local LOG, SLIDING, CALENDAR, BLOCK, LOCKOUT, SHADOWED, PERMITS, UNCOUNTED = 2, 3, 4, 5, 6, 7, 8, 9
 -- Sixteen years.
 local HORIZON = 16 * 366 * 86400e6
 -- Less than this much of a token is the doubles' own error.
 local NOISE = 1e-9
 
-local kinds = {}
-local function new_kind(...)
+-- The kinds in `definitions` are defined when a batch first needs them.
+local kinds, definitions = {}, {}
+local function new_kind(number)
   local kind = {}
-  kind.__index = kind
-  for _, number in ipairs({ ... }) do kinds[number] = kind end
+  kind.__index, kinds[number] = kind, kind
   return kind
 end
 
@@ -30,7 +30,7 @@ end
 local function whole(number) return format('%.0f', number) end
 
 -- In milliseconds, rounded up, and at least one.
-local function expiry(micros) return whole(grace + max(1, ceil(min(micros, HORIZON) / 1000))) end
+local function expiry(micros) return format('%d', grace + max(1, ceil(min(micros, HORIZON) / 1000))) end
 
 local function add(lane, cost) lane.spent = min(lane.spent + cost, EXACT) end
 
@@ -83,8 +83,8 @@ end
 -- A calendar window is a stepped bucket whose periods differ. `period` is the length of the current
 -- one and `usual` that of the quota. `bounds` are the starts of the windows around the sender's
 -- time, if its request is for such windows.
-local stepped = new_kind(STEPPED, CALENDAR)
-stepped.charge = add
+local stepped = new_kind(STEPPED)
+stepped.charge, kinds[CALENDAR] = add, stepped
 
 -- When the nth window from now ends.
 function stepped:end_of(nth)
@@ -95,7 +95,7 @@ end
 
 function stepped:advance()
   local start, period = now - (now - self.at) % self.period, self.period
-  for nth = 2, #(self.bounds or {}) do
+  for nth = 2, self.bounds and #self.bounds or 0 do
     local from, to = self.bounds[nth - 1], self.bounds[nth]
     if from <= now and now < to then start, period, self.next_end = from, to - from, self.bounds[nth + 1] end
   end
@@ -142,7 +142,6 @@ end
 -- For a quota of zero, or an unlimited one.
 local uncounted = new_kind(UNCOUNTED)
 local function nothing() return 0, 0 end
-for _, method in ipairs({ 'advance', 'owed', 'wait', 'take', 'charge', 'refund' }) do
-  uncounted[method] = nothing
-end
+uncounted.advance, uncounted.owed, uncounted.wait = nothing, nothing, nothing
+uncounted.take, uncounted.charge, uncounted.refund = nothing, nothing, nothing
 

@@ -1,4 +1,5 @@
 -- A key's value: one lane for each quota that has used it, the current one first, and then its blocks.
+-- `SHADOWED` is kept as a block is, and only marks debt that was run up in shadow mode.
 -- A quota decides by its own lane and charges them all, so none can undo another.
 --
 -- Servers of the first release read every record as a lane, rewrite its last two numbers, and charge
@@ -8,12 +9,15 @@ local RECORD = '>Bddddd' -- kind, count, period, burst, at, spent
 local MAX_LANES = 4
 
 local function new_lane(kind, count, period, burst, at, spent)
-  local lane = { kind = kind, count = count, period = period, burst = burst, at = at, spent = spent }
+  -- Tables here name their later fields too, since one that grows is copied.
+  local lane = { kind = kind, count = count, period = period, burst = burst, at = at, spent = spent,
+    bounds = nil, key = nil, newest = nil, last_at = nil, total = nil, unsaved = nil, is_redated = nil }
   if kind == SLIDING then
     lane.burst, lane.previous = count, burst - count
   elseif kind == CALENDAR then
     lane.burst, lane.usual = count, burst
   end
+  if not kinds[kind] then definitions[kind]() end
   return setmetatable(lane, kinds[kind])
 end
 
@@ -22,18 +26,15 @@ local function numbers_of(lane)
   return lane.period, lane.usual or lane.burst + (lane.previous or 0), lane.at, lane.spent
 end
 
-local function is_in_range(number, least) return number >= least and number <= 2 * EXACT end
-
-local function load(request)
-  local nth = request.key
+local function load(request, nth)
   local value = written[KEYS[nth]] or values[nth] or try('GET', KEYS[nth]) or ''
   if type(value) == 'table' then error(value) end
-  local budget = { name = KEYS[nth], lanes = {}, blocks = {} }
+  local budget = { name = KEYS[nth], lanes = {}, blocks = {}, is_changed = false }
   for offset = 1, #value, LANE_BYTES do
     local kind, count, period, burst, at, spent
     if #value % LANE_BYTES == 0 then kind, count, period, burst, at, spent = read(RECORD, value, offset) end
-    if not (kind and kind <= LOCKOUT and is_in_range(count, 1) and is_in_range(period, 1)
-      and is_in_range(burst, 0) and is_in_range(at, -EXACT) and is_in_range(spent, -EXACT)) then
+    if not (kind and kind <= SHADOWED and count >= 1 and period >= 1 and burst >= 0
+      and count + period + burst + math.abs(at) + math.abs(spent) < 8 * EXACT) then
       error({ err = 'it holds a value of another program' })
     elseif kind < BLOCK then
       local lane = new_lane(kind, count, period, burst, at, spent)
@@ -46,6 +47,13 @@ local function load(request)
       budget.blocks[kind] = min(count - now, period)
       budget.is_changed = budget.is_changed or count - now > period
     end
+  end
+  if budget.blocks[SHADOWED] and not request.is_shadow then
+    -- Nobody really waited for those reservations, so one burst of debt is all that stands.
+    for _, lane in ipairs(budget.lanes) do
+      lane.spent = lane.spent - max(0, lane:owed() - 2 * lane.burst)
+    end
+    budget.blocks[SHADOWED], budget.is_changed, budget.has_left_shadow = nil, true, true
   end
   return budget
 end
@@ -66,7 +74,7 @@ local function save(budget)
       life = max(life, its_life)
     end
   end
-  for kind = BLOCK, LOCKOUT do
+  for kind = BLOCK, SHADOWED do
     local span = budget.blocks[kind]
     if span then records[#records + 1] = pack(RECORD, kind, now + span, span, 0, 0, 0) end
   end
@@ -80,7 +88,7 @@ local function open(budget, lane, request)
   if not (lane.open and request.set_key) or lane.key then return end
   local written_at = math.huge
   for _, other in ipairs(budget.lanes) do
-    if other.kind == LOG and other.at < written_at then written_at = other.at end
+    if other.kind == LOG and not budget.has_left_shadow then written_at = min(written_at, other.at) end
   end
   lane:open(request.set_key, written_at)
   budget.is_changed = budget.is_changed or lane.is_redated
@@ -89,8 +97,11 @@ end
 -- What a lane's spending comes to under another quota. Debt keeps its time or its tokens, whichever is less.
 local function carried(from, to)
   local owed, back = from:owed()
-  local debt = from:wait(from.burst) * to.count / (to.usual or to.period)
-  return min(owed - back, to.burst + debt)
+  local time = from:wait(from.burst)
+  -- A sliding window is out of debt when the last window that it has filled opens.
+  if from.kind == SLIDING then time = max(0, from.at + from:split() * from.period - now) end
+  local periods = time / (to.usual or to.period)
+  return min(owed - back, to.burst + (to.kind == CONTINUOUS and time * to.count / to.period or ceil(periods) * to.count))
 end
 
 -- A continuous rate is stored in lowest terms, so only a divisor of its period is known.

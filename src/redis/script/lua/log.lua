@@ -20,11 +20,12 @@ function log:open(key, written_at)
   self.key, self.newest = key, call('ZRANGE', key, '-1', '-1')[1]
   self.last_at, self.total, self.spent, self.unsaved = -self.period, 0, 0, 0
   if self.newest then self.last_at, self.total = read(ENTRY, self.newest) end
-  -- After the clock has stepped back by more than a period, the entries become one that is dated now.
+  -- Entries that are over a period ahead, and were not reserved for then, become one that is dated now.
   self.is_redated = self.newest and min(written_at, self.last_at) - now > self.period
-  local edge = (self.is_redated and self.last_at or now) - self.period
-  if self.last_at > edge then
-    local oldest = call('ZRANGEBYSCORE', key, '(' .. whole(edge), '+inf', 'LIMIT', '0', '1')[1]
+  self.edge = whole(now - self.period)
+  if self.last_at + self.period > now then
+    local edge = self.is_redated and whole(self.last_at - self.period) or self.edge
+    local oldest = call('ZRANGEBYSCORE', key, '(' .. edge, '+inf', 'LIMIT', '0', '1')[1]
     local at, through, cost = read(ENTRY, oldest)
     self.spent, self.oldest_at, self.oldest_total = (self.total - through + cost) % EXACT, at, through
   end
@@ -41,7 +42,7 @@ function log:wait(level)
   if self.oldest_at and (self.total - self.oldest_total) % EXACT <= level then
     return self.oldest_at + self.period - now
   end
-  local low, high, found = -call('ZCOUNT', self.key, '(' .. whole(now - self.period), '+inf'), -1, now
+  local low, high, found = -call('ZCOUNT', self.key, '(' .. self.edge, '+inf'), -1, now
   while low <= high do
     local rank = floor((low + high) / 2)
     local at, through = read(ENTRY, call('ZRANGE', self.key, whole(rank), whole(rank))[1])
@@ -78,7 +79,7 @@ function log:save()
   call('ZADD', key, whole(at), entry)
   call('PEXPIRE', key, expiry(max(at + self.period, kept_at + kept_for) - now))
   if newest_at == at then call('ZREM', key, self.newest) end
-  call('ZREMRANGEBYSCORE', key, is_kept and '(' .. whole(kept_at) or '-inf', whole(now - self.period))
+  call('ZREMRANGEBYSCORE', key, is_kept and '(' .. whole(kept_at) or '-inf', self.edge)
   if self.is_redated or (self.oldest_at or at) == at then self.oldest_at, self.oldest_total = at, self.total end
   self.newest, self.unsaved, self.is_redated = entry, 0, false
 end
@@ -90,7 +91,7 @@ function log:refund(cost, paid)
   self:save()
   local later = paid and call('ZCOUNT', key, '(' .. whole(paid.due), '+inf') or 0
   if later > MAX_REWRITES then return end
-  local entries = call('ZREVRANGEBYSCORE', key, '+inf', '(' .. whole(now - self.period),
+  local entries = call('ZREVRANGEBYSCORE', key, '+inf', '(' .. self.edge,
     'LIMIT', '0', whole(later + min(cost, MAX_REWRITES)))
   local cuts, oldest = {}, 0
   for nth = later + 1, #entries do

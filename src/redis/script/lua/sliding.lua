@@ -81,15 +81,17 @@ end
 
 function sliding:carry(tokens, from)
   tokens = ceil(tokens - NOISE)
-  if from.kind == SLIDING and from.period == self.period then
-    if max(from.spent / from.count, self.spent / self.count) <= 1 then
-      self.previous = max(self.previous, min(from.previous, self.count))
-      self.spent = max(self.spent, min(from.spent, self.count))
-    end
-  elseif tokens > self:owed() and self.spent <= self.count then
-    local fits = floor((tokens - self.spent) * self.period / self:overlap())
-    self.previous = min(fits, self.count)
+  if tokens < self:owed() then return end
+  if tokens > self.count then
+    self.spent, self.previous = tokens, self.count
+    return
   end
-  if tokens > self:owed() then self:charge(tokens - self:owed()) end
+  -- As much as fits goes into the previous count, unless the windows are the same.
+  local previous = floor((tokens - self.spent) * self.period / self:overlap())
+  if from.kind == SLIDING and from.period == self.period and from:split() == 0 then
+    previous = max(self.previous, from.previous)
+  end
+  self.previous = min(previous, self.count)
+  self.spent = self.spent + max(0, tokens - self:owed())
 end
 

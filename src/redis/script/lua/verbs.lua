@@ -8,20 +8,18 @@ local DONE, RESERVED, EXCEEDED, TOO_LARGE, QUEUE_FULL, BLOCKED, FAILED = 16, 17,
 local REQUEST = '>BBBddddBBBBBBddd'
 local ANSWER = '>Bddddddd' -- status, tokens, owed, until full, wait, until more remains, blocked for, date
 
-local function parse(arg, key)
-  local request, text, _, offset = { key = key }, ARGV[arg], nil, nil
-  local more, has_set, moves, is_shadow, is_queue
-  _, _, request.kind, request.count, request.period, request.burst, request.cost, request.verb,
-    more, has_set, moves, is_shadow, is_queue, request.gate, request.whole_period, request.lockout,
-    offset = read(REQUEST, text)
-  request.more, request.set_key = more == 1, has_set == 1 and KEYS[key + 1]
-  request.moves, request.is_shadow, request.is_queue = moves == 1, is_shadow == 1, is_queue == 1
-  if request.kind == CALENDAR then
-    request.bounds = { read('>dddd', text, offset) }
-    offset = table.remove(request.bounds)
-  end
-  request.args = { read('>' .. string.rep('d', (#text + 1 - offset) / 8), text, offset) }
-  return request
+local function parse(text, key)
+  local _, _, kind, count, period, burst, cost, verb, more, has_set, moves, is_shadow, is_queue, gate,
+    whole_period, lockout, offset = read(REQUEST, text)
+  local bounds = kind == CALENDAR and { read('>dddd', text, offset) }
+  if bounds then offset = table.remove(bounds) end
+  return {
+    kind = kind, count = count, period = period, burst = burst, gate = gate, whole_period = whole_period,
+    is_queue = is_queue == 1, bounds = bounds, lockout = lockout, set_key = has_set == 1 and KEYS[key + 1],
+    verb = verb, cost = cost, more = more == 1, moves = moves == 1, is_shadow = is_shadow == 1,
+    args = { read(string.sub('>dddddddddddd', 1, 1 + (#text + 1 - offset) / 8), text, offset) },
+    status = DONE, wait = 0, budget = nil, lane = nil, failure = nil, undo = nil,
+  }
 end
 
 -- The status of a `TAKE`, and the wait until it fits.
@@ -38,9 +36,9 @@ local function judge(request, lane, budget)
   return (has_room or max_wait == 0) and EXCEEDED or QUEUE_FULL, wait
 end
 
-local function prepare(request)
-  local budget = load(request)
-  request.budget, request.status, request.wait = budget, DONE, 0
+local function prepare(request, key)
+  local budget = load(request, key)
+  request.budget = budget
   if request.moves or not budget.lanes[1] then
     request.lane = move(budget, request)
   else
@@ -64,6 +62,7 @@ local function spread(request, tokens)
   if request.lockout > 0 and lane:wait(request.gate - 1) > request.wait then
     block(budget, LOCKOUT, request.wait + request.lockout)
   end
+  if request.is_shadow and lane:owed() > 2 * lane.burst then block(budget, SHADOWED, min(lane:wait(0), HORIZON)) end
   budget.is_changed = true
   return tokens
 end
@@ -158,7 +157,7 @@ end
 
 -- Has the reply stored, which fails wherever a check would.
 verbs[PROBE] = function()
-  is_retry = 1
+  written[KEYS[1]] = ''
   return 0
 end
 
@@ -176,12 +175,13 @@ local function apply(request, goes)
     .. (request.undo or '')
 end
 
--- Decides the group that starts at this argument and key. Returns its last argument, and the next key.
-return function(arg, key)
+-- Decides the group that starts at this argument and key, after so many answers. Returns its last
+-- argument, the next key, and the new number of answers.
+return function(arg, key, answered)
   local group, goes = {}, true
   while true do
-    local request = parse(arg, key)
-    local is_read, failure = pcall(prepare, request)
+    local request = parse(ARGV[arg], key)
+    local is_read, failure = pcall(prepare, request, key)
     request.failure = not is_read and tostring(type(failure) == 'table' and failure.err or failure)
     goes = goes and (not is_read or request.is_shadow or request.status <= RESERVED)
     group[#group + 1], key = request, key + (request.set_key and 2 or 1)
@@ -190,7 +190,8 @@ return function(arg, key)
   end
   for _, request in ipairs(group) do
     local failure = request.failure
-    answers[#answers + 1] = failure and pack('>BH', FAILED, #failure) .. failure or apply(request, goes)
+    answered = answered + 1
+    answers[answered] = failure and pack('>BH', FAILED, #failure) .. failure or apply(request, goes)
   end
-  return arg, key
+  return arg, key, answered
 end
