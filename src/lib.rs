@@ -80,6 +80,7 @@ pub use throttle::{ThrottledIo, ThrottledStream};
 #[doc = include_str!("../docs/concurrency.md")]
 #[doc = include_str!("../docs/faster.md")]
 #[doc = include_str!("../docs/layers.md")]
+#[cfg_attr(feature = "metrics", doc = include_str!("../docs/metrics.md"))]
 #[cfg_attr(feature = "tokio", doc = include_str!("../docs/waiting.md"))]
 #[cfg_attr(all(feature = "actix", feature = "tower"), doc = include_str!("../docs/http.md"))]
 #[cfg_attr(feature = "tower", doc = include_str!("../docs/clients.md"))]

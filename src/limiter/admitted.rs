@@ -6,7 +6,7 @@ use super::answers::{Allowed, Denied};
 use super::charge::{Charge, Tab};
 use super::layers::Ask;
 use super::permit::Held;
-use crate::algorithm::{Reason, Verdict};
+use crate::algorithm::Verdict;
 
 /// A request that every limit admitted. It holds the permits of the concurrency limits among them,
 /// so keep it while the work lasts.
@@ -44,7 +44,7 @@ impl<const N: usize> Admitted<N> {
                 let mut held = asks.iter().filter_map(Ask::held).fuse();
                 let estimates = asks.iter().enumerate().filter(|(_, ask)| ask.is_estimate);
                 let tabs = estimates.map(|(nth, ask)| {
-                    let refusal = ask.refused.then_some(Reason::RateExceeded);
+                    let refusal = ask.refused.then_some(ask.reason);
                     let allowed = Allowed(Verdict { refusal, ..ask.budget.peek().0 });
                     (nth, Tab::new(allowed, Charge::even_if_free(ask.budget, ask.receipt)))
                 });

@@ -53,7 +53,7 @@ impl<K> KeyedLimiter<K> {
                 *admitted = if let Some(loaded) = budgets.load_bucket(key)
                     && loaded.admit(cost, now).is_some()
                 {
-                    inner.reporting.count(false);
+                    inner.reporting.count(None);
                     true
                 } else {
                     cold();

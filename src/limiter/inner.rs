@@ -3,6 +3,8 @@
 use std::sync::{Arc, Weak};
 
 use super::adaptive::Adaptive;
+#[cfg(feature = "metrics")]
+use super::gauges::Gauge;
 use super::key_texts::KeyTexts;
 use super::reporting::Reporting;
 use super::state_file::StateFile;
@@ -37,7 +39,7 @@ impl LimiterInner {
         state_file: Option<Arc<StateFile>>,
     ) -> Arc<Self> {
         let adaptive = Adaptive::new(&budgets);
-        Arc::new_cyclic(|this| {
+        let inner = Arc::new_cyclic(|this| {
             let tiers = budgets.is_keyed().then(|| Arc::new(Mutex::new(vec![Weak::clone(this)])));
             Self {
                 budgets,
@@ -49,7 +51,10 @@ impl LimiterInner {
                 state_file,
                 tiers,
             }
-        })
+        });
+        #[cfg(feature = "metrics")]
+        inner.reporting.set_gauges(|| inner.gauges());
+        inner
     }
 
     /// A tier lasts as long as this reference. Its keys keep what they spent.
@@ -154,6 +159,36 @@ impl LimiterInner {
             + texts
             + size_of::<Seeds>()
             + self.budgets.bytes()
+    }
+}
+
+#[cfg(feature = "metrics")]
+impl LimiterInner {
+    fn gauges(self: &Arc<Self>) -> Vec<Gauge> {
+        let gauge = |name, read| Gauge::new(name, self, read);
+        let mut gauges = vec![gauge("tickgate_waiters", |it| it.queues.totals().0 as f64)];
+        if self.budgets.is_keyed() {
+            gauges.extend([
+                gauge("tickgate_keys", |it| it.budgets.len() as f64),
+                gauge("tickgate_bytes", |it| it.bytes() as f64),
+                gauge("tickgate_forced_evictions_total", |it| it.budgets.forced_evictions() as f64),
+            ]);
+        } else if self.budgets.gives_permits() {
+            gauges.push(gauge("tickgate_permit_limit", |it| {
+                it.budgets.run(None, crate::algorithm::Op::look(0)).verdict.limit() as f64
+            }));
+        }
+        if self.budgets.gives_permits() {
+            gauges.push(gauge("tickgate_permits", |it| it.permits_held() as f64));
+        }
+        gauges
+    }
+
+    /// The budgets also count the permits that are waited for.
+    fn permits_held(&self) -> u128 {
+        let (mut counted, now) = (0, self.budgets.now());
+        self.budgets.for_each_account(|seen| counted += seen.account.spent(now) >> 64);
+        counted.saturating_sub(self.queues.totals().1)
     }
 }
 

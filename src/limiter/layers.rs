@@ -11,7 +11,7 @@ use super::admitted::{Admitted, Summary};
 use super::answers::Denied;
 use super::budget_ref::BudgetRef;
 use super::permit::Held;
-use crate::algorithm::{Op, Outcome, Receipt, Verdict};
+use crate::algorithm::{Op, Outcome, Reason, Receipt, Verdict};
 use crate::budget::BucketWord;
 use crate::time::Nanos;
 
@@ -26,6 +26,8 @@ pub struct Ask<'a> {
     /// What was charged; for nothing unless the request was admitted.
     pub(crate) receipt: Receipt,
     pub(crate) refused: bool,
+    /// Why, if it was refused.
+    pub(crate) reason: Reason,
     /// Whether the cost is an estimate, which the caller wants a tab for.
     pub(crate) is_estimate: bool,
 }
@@ -39,6 +41,7 @@ impl<'a> Ask<'a> {
             max_wait: Nanos::MAX,
             receipt: Receipt::default(),
             refused: false,
+            reason: Reason::RateExceeded,
             is_estimate: false,
         }
     }
@@ -75,6 +78,7 @@ impl<'a> Ask<'a> {
     #[inline(always)]
     pub(crate) fn record(&mut self, outcome: &Outcome) -> Verdict {
         self.refused = outcome.verdict.refusal.is_some();
+        self.reason = outcome.verdict.refusal.unwrap_or(self.reason);
         if outcome.changed() {
             self.receipt = outcome.receipt;
         }
@@ -255,7 +259,7 @@ pub(crate) fn report(
     decided: Result<Summary, Verdict>,
 ) -> Result<Summary, Denied> {
     for ask in asks.iter().filter(|ask| ask.cost > 0 && (ask.refused || decided.is_ok())) {
-        ask.budget.inner.reporting.count(ask.refused);
+        ask.budget.inner.reporting.count(ask.refused.then_some(ask.reason));
     }
     decided.map_err(Denied)
 }

@@ -9,9 +9,13 @@ mod budget_ref;
 mod builder;
 mod charge;
 mod controller;
+#[cfg(feature = "metrics")]
+mod counters;
 mod direct;
 #[cfg(feature = "tokio")]
 mod future;
+#[cfg(feature = "metrics")]
+mod gauges;
 mod inner;
 mod key_texts;
 mod keyed;
@@ -43,6 +47,8 @@ pub use direct::Limiter;
 pub(crate) use future::Acquire;
 #[cfg(feature = "tokio")]
 pub use future::AcquireOwned;
+#[cfg(all(feature = "metrics", feature = "redis"))]
+pub(crate) use gauges::Gauge;
 pub(crate) use inner::LimiterInner;
 pub use keyed::KeyedLimiter;
 #[cfg(any(feature = "rules", feature = "redis"))]

@@ -1,50 +1,54 @@
 //! What surrounds a decision without changing the accounts: a name, shadow mode and metrics.
 
-use super::answers::{Allowed, Denied};
-use crate::algorithm::Verdict;
-use crate::sync::{AtomicU8, Relaxed};
+#[cfg(feature = "metrics")]
+use std::sync::Arc;
 
-const SHADOW: u8 = 1;
-const COUNTED: u8 = 2;
+use super::answers::{Allowed, Denied};
+#[cfg(feature = "metrics")]
+use super::{counters::Counters, gauges::Gauge};
+use crate::algorithm::{Reason, Verdict};
+use crate::sync::{AtomicU8, Relaxed};
 
 pub(crate) struct Reporting {
     pub(crate) name: &'static str,
-    /// One byte, so that a limiter with neither tests once. Relaxed: it publishes nothing else.
-    flags: AtomicU8,
-    /// Registered at the first decision, so the recorder can be installed after the limiter is built.
+    /// Relaxed: it publishes nothing else.
+    shadow: AtomicU8,
     #[cfg(feature = "metrics")]
-    counters: std::sync::OnceLock<[metrics::Counter; 3]>,
+    counters: Option<Arc<Counters>>,
 }
 
 /// A counter cannot be left half changed, and a feature must not take this away from a limiter.
 impl std::panic::RefUnwindSafe for Reporting {}
+impl std::panic::UnwindSafe for Reporting {}
 
 impl Reporting {
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub(crate) fn new(name: &'static str, shadow: bool, counted: bool) -> Self {
         Self {
             name,
-            flags: AtomicU8::new((u8::from(shadow) * SHADOW) | (u8::from(counted) * COUNTED)),
+            shadow: AtomicU8::new(shadow.into()),
             #[cfg(feature = "metrics")]
-            counters: std::sync::OnceLock::new(),
+            counters: counted.then(Arc::default),
         }
     }
 
-    /// The same settings, for a tier.
+    /// The same settings and metrics, for a tier.
     pub(crate) fn twin(&self) -> Self {
-        Self::new(self.name, self.is_shadow(), self.flags.load(Relaxed) & COUNTED != 0)
+        Self {
+            name: self.name,
+            shadow: AtomicU8::new(self.is_shadow().into()),
+            #[cfg(feature = "metrics")]
+            counters: self.counters.clone(),
+        }
     }
 
     #[inline(always)]
     pub(crate) fn is_shadow(&self) -> bool {
-        self.flags.load(Relaxed) & SHADOW != 0
+        self.shadow.load(Relaxed) != 0
     }
 
     pub(crate) fn set_shadow(&self, shadow: bool) {
-        if shadow {
-            self.flags.fetch_or(SHADOW, Relaxed);
-        } else {
-            self.flags.fetch_and(!SHADOW, Relaxed);
-        }
+        self.shadow.store(shadow.into(), Relaxed);
     }
 
     #[inline(always)]
@@ -55,7 +59,7 @@ impl Reporting {
     /// Counts the decision, and gives it as the caller is to see it.
     #[inline(always)]
     pub(crate) fn answer(&self, verdict: Verdict) -> Result<Allowed, Denied> {
-        self.count(verdict.refusal.is_some());
+        self.count(verdict.refusal);
         self.answer_uncounted(verdict)
     }
 
@@ -70,24 +74,20 @@ impl Reporting {
         }
     }
 
-    #[cfg(not(feature = "metrics"))]
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     #[inline(always)]
-    pub(crate) fn count(&self, _refused: bool) {}
-
-    #[cfg(feature = "metrics")]
-    #[inline(always)]
-    pub(crate) fn count(&self, refused: bool) {
-        if self.flags.load(Relaxed) & COUNTED != 0 {
-            self.increment(refused);
+    pub(crate) fn count(&self, refusal: Option<Reason>) {
+        #[cfg(feature = "metrics")]
+        if let Some(counters) = &self.counters {
+            counters.count(self.name, refusal, self.is_shadow());
         }
     }
 
+    /// Sets what is published from the first decision on, if this limit is counted.
     #[cfg(feature = "metrics")]
-    #[cold]
-    fn increment(&self, refused: bool) {
-        let counter = |outcome| metrics::counter!("tickgate_decisions_total", "limit" => self.name, "outcome" => outcome);
-        let counters =
-            self.counters.get_or_init(|| ["admitted", "refused", "would_refuse"].map(counter));
-        counters[usize::from(refused) + usize::from(refused && self.is_shadow())].increment(1);
+    pub(crate) fn set_gauges(&self, gauges: impl FnOnce() -> Vec<Gauge>) {
+        if let Some(counters) = &self.counters {
+            *crate::sync::lock(&counters.gauges) = gauges();
+        }
     }
 }

@@ -160,7 +160,9 @@ impl SharedBuilder {
             is_leased: self.is_leased,
             when_down: self.when_down,
         };
-        let plan = limit.plan(self.algorithm)?;
-        Ok(SharedLimiter::enforcing(Arc::new(limit), plan))
+        let (plan, limit) = (limit.plan(self.algorithm)?, Arc::new(limit));
+        #[cfg(feature = "metrics")]
+        limit.reporting.set_gauges(|| limit.gauges());
+        Ok(SharedLimiter::enforcing(limit, plan))
     }
 }

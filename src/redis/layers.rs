@@ -138,7 +138,7 @@ pub(crate) async fn decide(
             summary.add(verdict, ask.cost, ask.is_shadow);
         }
         if ask.cost > 0 && (verdict.refusal.is_some() || decided.is_ok()) {
-            ask.limit().reporting.count(verdict.refusal.is_some());
+            ask.limit().reporting.count(verdict.refusal);
         }
     }
     if decided.is_err() {

@@ -45,6 +45,20 @@ pub(super) struct Limit {
     pub(super) when_down: WhenDown,
 }
 
+#[cfg(feature = "metrics")]
+impl Limit {
+    pub(super) fn gauges(self: &Arc<Self>) -> Vec<crate::limiter::Gauge> {
+        let gauge = |name, read| crate::limiter::Gauge::new(name, self, read);
+        vec![
+            gauge("tickgate_redis_down", |it| it.connection.monitor().down().count_ones().into()),
+            gauge("tickgate_redis_queued", |it| it.connection.queued() as f64),
+            gauge("tickgate_redis_round_trip_seconds", |it| {
+                it.connection.monitor().round_trip().unwrap_or_default().as_secs_f64()
+            }),
+        ]
+    }
+}
+
 /// One quota of a limit.
 pub(super) struct Tier {
     pub(super) limit: Arc<Limit>,

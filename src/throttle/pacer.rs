@@ -62,7 +62,7 @@ impl Pacer {
                 self.wait = None;
                 self.last_due = granted.map(|outcome| outcome.receipt.due);
                 if let Some(outcome) = granted {
-                    self.inner.reporting.count(false);
+                    self.inner.reporting.count(None);
                     return Poll::Ready(outcome.receipt);
                 }
             }
@@ -73,7 +73,7 @@ impl Pacer {
             if is_shadow || (since.is_none() && !self.inner.queues.has_waiters(self.key)) {
                 let outcome = budget.run_soon(Op::check(cost));
                 if is_shadow || outcome.verdict.refusal.is_none() {
-                    self.inner.reporting.count(outcome.verdict.refusal.is_some());
+                    self.inner.reporting.count(outcome.verdict.refusal);
                     return Poll::Ready(Receipt { cost, ..outcome.receipt });
                 }
             }

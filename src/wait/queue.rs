@@ -32,7 +32,7 @@ pub(super) struct Queue {
     /// The cost of all that have no answer yet.
     unserved: u128,
     /// The cost of those that are ready.
-    ready_cost: u128,
+    pub(super) ready_cost: u128,
     /// When the last waiter went or gave up. The next is dated from then, so that a late timer
     /// costs no throughput.
     front_free_at: Nanos,

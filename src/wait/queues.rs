@@ -44,6 +44,14 @@ impl WaitQueues {
         !self.is_empty() && lock(&self.0.force().by_key).contains_key(&key)
     }
 
+    /// How many are waiting, and the cost of those that have come to their budget.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn totals(&self) -> (usize, u128) {
+        let Some(queues) = self.0.get() else { return (0, 0) };
+        let add = |(count, cost), queue: &Queue| (count + queue.len(), cost + queue.ready_cost);
+        lock(&queues.by_key).values().fold((0, 0), add)
+    }
+
     /// Serves the budget's waiters, after permits were released. The caller holds no lock, here and
     /// below, since this wakes them.
     #[cold]

@@ -254,4 +254,10 @@ async fn metrics_count_decisions_and_those_made_without_redis() {
     ] {
         assert!(text.contains(line), "{text}");
     }
+    // A background thread publishes the gauges.
+    let started = std::time::Instant::now();
+    while !recorder.handle().render().contains(r#"tickgate_redis_down{limit="api"} 1"#) {
+        assert!(started.elapsed().as_secs() < 30, "the outage never showed");
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
 }

@@ -1,8 +1,9 @@
 //! What the feature `metrics` counts, as Prometheus would scrape it.
 
-use std::time::Duration;
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
 
-use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tickgate::rules::Rules;
 use tickgate::{Concurrency, KeyedLimiter, Limiter, ManualClock, Quota, check_all};
 
@@ -13,7 +14,7 @@ fn counts(work: impl FnOnce()) -> Vec<String> {
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, work);
     let page = recorder.handle().render();
-    let samples = page.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let samples = page.lines().filter(|line| line.starts_with("tickgate_decisions_total"));
     let short = |sample: &str| {
         let labels = sample.strip_prefix("tickgate_decisions_total{limit=\"").expect(sample);
         labels.replace("\",outcome=\"", " ").replace("\"}", "")
@@ -91,4 +92,82 @@ fn counts_from_rules_carry_on_through_reloads() {
         admits(&rules, 5, ALICE);
     });
     assert_eq!(counts, ["a admitted 3", "a refused 4"]);
+}
+
+/// Waits for the background thread. The limit only turns a hang into a failure.
+#[track_caller]
+fn assert_shows(prometheus: &PrometheusHandle, samples: &[&str]) {
+    let started = Instant::now();
+    loop {
+        let page = prometheus.render();
+        if samples
+            .iter()
+            .all(|sample| page.lines().any(|line| line.strip_prefix("tickgate_") == Some(sample)))
+        {
+            return;
+        }
+        assert!(started.elapsed().as_secs() < 30, "expected {samples:?} in {page}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[test]
+fn refusals_are_counted_by_reason() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let limiter = counted("a", Quota::per_hour(1));
+    _ = (limiter.check(), limiter.check(), limiter.check(), check_all([limiter.ask(2)]));
+    limiter.block_for(Duration::from_secs(1));
+    _ = limiter.acquire_blocking_within(1, Duration::ZERO);
+    limiter.set_shadow(true);
+    _ = limiter.check();
+    assert_shows(
+        &recorder.handle(),
+        &[
+            r#"refusals_total{limit="a",reason="rate_exceeded"} 2"#,
+            r#"refusals_total{limit="a",reason="cost_too_large"} 1"#,
+            r#"refusals_total{limit="a",reason="blocked"} 1"#,
+        ],
+    );
+}
+
+#[test]
+fn gauges_follow_a_limit_and_its_tiers_while_it_is_idle_and_until_it_is_dropped() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let builder = KeyedLimiter::<u64>::builder(Concurrency::new(2)).name("jobs").metrics(true);
+    let jobs = builder.clock(ManualClock::new()).build();
+    jobs.set_tier("pro", Concurrency::new(5)).unwrap();
+    let held = (jobs.try_permit(1, 2), jobs.tier("pro").unwrap().try_permit(2, 5));
+    let mut waiter = Box::pin(jobs.acquire_permit(1, 2, Duration::MAX));
+    assert!(waiter.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+
+    let builder = KeyedLimiter::<u64>::builder(Quota::per_hour(1)).name("users").metrics(true);
+    let users = builder.max_keys(3).build();
+    (0..5).for_each(|user| _ = users.check(user).unwrap());
+    let backend = counted("backend", Concurrency::adaptive(1, 100));
+    let _call = backend.try_permit(3).unwrap();
+    let evictions = r#"forced_evictions_total{limit="users"} 2"#;
+    assert_shows(
+        &recorder.handle(),
+        &[
+            r#"permits{limit="jobs"} 7"#,
+            r#"waiters{limit="jobs"} 1"#,
+            r#"keys{limit="jobs"} 2"#,
+            r#"keys{limit="users"} 3"#,
+            &format!(r#"bytes{{limit="users"}} {}"#, users.bytes()),
+            evictions,
+            r#"permits{limit="backend"} 3"#,
+            r#"permit_limit{limit="backend"} 20"#,
+        ],
+    );
+
+    drop((waiter, held, users));
+    let idle = [
+        r#"permits{limit="jobs"} 0"#,
+        r#"waiters{limit="jobs"} 0"#,
+        r#"keys{limit="users"} 0"#,
+        evictions,
+    ];
+    assert_shows(&recorder.handle(), &idle);
 }
