@@ -10,7 +10,7 @@ const PERIODS: [Nanos; 6] = [MILLISECOND, SECOND / 4, SECOND, 60 * SECOND, 3_600
 /// The arms of `Dice::verb` and `Dice::change`, each as often as it should come up.
 const VERBS: &str = "advance advance advance approach approach peek peek check check check reserve \
     reserve cancel cancel charge refund reset permit request request start start finish finish acquire \
-    acquire abandon block hold settle flood reload reload reload quota quota reconfigure tier tier override remove shadow";
+    acquire abandon block hold settle volley top restart flood reload reload reload quota quota reconfigure tier tier override remove shadow";
 const THEMES: [&str; 8] = [
     "hold hold advance settle",
     "",
@@ -44,6 +44,7 @@ pub fn case(seed: u64, store: Store) -> (Setup, Vec<Verb>) {
         is_plain && store == Store::Memory && matches!(main.0, Kind::Gcra | Kind::Stepped);
     let setup = Setup {
         store,
+        has_state_file: arms.contains(&"restart") && !has_level && dice.one_in(2),
         main,
         second: match dice.one_in(3) {
             true => Setting(Kind::Gcra, Quota::per_second(1_000)),
@@ -107,6 +108,15 @@ impl Dice {
             "block" => Verb::Block(who, self.span().min(DAY)),
             "hold" => Verb::Hold(who, cost),
             "settle" => Verb::Settle { nth, cost },
+            "volley" => Verb::Volley(who, self.rng.usize(2..60)),
+            "top" => Verb::Top,
+            "restart" => {
+                let quota = self.one_in(3).then(|| self.rate(self.kind));
+                Verb::Restart {
+                    down: if self.one_in(3) { 0 } else { self.span().min(YEAR) },
+                    quota,
+                }
+            }
             "permit" => Verb::Permit(who, cost),
             "request" => Verb::Request(who, request_cost),
             "start" => Verb::Start(who, request_cost),

@@ -20,28 +20,33 @@ mod seams;
 mod server;
 mod verbs;
 
-use places::{Layer, Library, RulesFile};
+use places::{Layer, Library, Main, RulesFile};
 use run::agrees;
 use verbs::Store;
 
 #[test]
 fn direct() {
-    agrees(Store::Memory, Library::direct);
+    agrees(Store::Memory, |setup, clock| Library::new(Main::direct, setup, clock));
+}
+
+#[test]
+fn striped() {
+    agrees(Store::Memory, |setup, clock| Library::new(Main::striped, setup, clock));
 }
 
 #[test]
 fn keyed_by_integer() {
-    agrees(Store::Memory, Library::by_integer);
+    agrees(Store::Memory, |setup, clock| Library::new(Main::by_integer, setup, clock));
 }
 
 #[test]
 fn keyed_by_address() {
-    agrees(Store::Memory, Library::by_address);
+    agrees(Store::Memory, |setup, clock| Library::new(Main::by_address, setup, clock));
 }
 
 #[test]
 fn keyed_by_text() {
-    agrees(Store::Memory, Library::by_text);
+    agrees(Store::Memory, |setup, clock| Library::new(Main::by_text, setup, clock));
 }
 
 #[test]

@@ -1,14 +1,14 @@
 //! Runs cases against a place and the model, and shrinks one on which they differ.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use tickgate::ManualClock;
 
 use crate::cases::case;
 use crate::places::{Outstanding, Place, enter_runtime};
 use crate::reference::{Lean, Model};
-use crate::verbs::{Answer, Nanos, Setup, Store, Verb, YEAR, duration};
+use crate::verbs::{Nanos, Setup, Store, Verb, YEAR};
 
 /// Within the range of a manual clock.
 const END_OF_TIME: Nanos = 190 * YEAR;
@@ -58,12 +58,11 @@ fn run<P: Place>(
     setup: &Setup,
     verbs: &[Verb],
 ) -> Result<usize, String> {
-    let clock = ManualClock::at(UNIX_EPOCH + duration(setup.built_at));
+    let outstanding = Outstanding::at(setup.built_at);
     let mut run = Run {
-        place: build(setup, &clock),
-        clock,
+        place: build(setup, &outstanding.clock),
         tick: setup.store.tick(),
-        outstanding: Outstanding::default(),
+        outstanding,
         models: [false, true]
             .map(|is_strict| Model::new(setup, Lean { is_strict, store: setup.store })),
         done: Vec::new(),
@@ -88,7 +87,6 @@ enum Stop {
 
 struct Run<P> {
     place: P,
-    clock: ManualClock,
     tick: Nanos,
     outstanding: Outstanding,
     models: [Model; 2],
@@ -123,7 +121,7 @@ impl<P: Place> Run<P> {
             _ => return verb.clone(),
         };
         let until_due = strict.next_due().map_or(by, |due| due - strict.now);
-        Verb::Advance(by.min(until_due).clamp(0, END_OF_TIME - strict.now))
+        Verb::Advance(by.min(until_due).min(END_OF_TIME - strict.now).max(0))
     }
 
     /// Tells whether the verb was done: the model must define it, and the place must have it.
@@ -131,13 +129,7 @@ impl<P: Place> Run<P> {
         if !self.models.iter().all(|model| model.defines(verb)) {
             return Ok(false);
         }
-        let answer = match *verb {
-            Verb::Advance(by) => {
-                self.clock.advance(duration(by));
-                Some(Answer::DONE)
-            }
-            _ => self.outstanding.apply(verb),
-        };
+        let answer = self.outstanding.apply(verb);
         let Some(got) = answer.or_else(|| self.place.apply(verb, &mut self.outstanding)) else {
             return Ok(false);
         };

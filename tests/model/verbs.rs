@@ -122,6 +122,7 @@ pub struct Setup {
     pub starting_level: Option<i128>,
     /// Whether `max_keys` leaves room for only one key beyond those of the case.
     pub is_small: bool,
+    pub has_state_file: bool,
 }
 
 impl Setup {
@@ -134,6 +135,7 @@ impl Setup {
             lockout: 0,
             starting_level: None,
             is_small: false,
+            has_state_file: false,
         }
     }
 }
@@ -194,6 +196,14 @@ pub enum Verb {
     Abandon(usize),
     Change(Change),
     Reload(Vec<Change>),
+    /// Saves, ends all work, and starts again after `down` on a new clock, with the same tiers and overrides.
+    Restart {
+        down: Nanos,
+        quota: Option<Quota>,
+    },
+    /// So many checks of 1 in a row, with no look at the budget in between.
+    Volley(Who, usize),
+    Top,
     /// Keys never seen before ask for 1 each. They are reset one by one, or else all at the end.
     Flood {
         stay: bool,
@@ -209,6 +219,7 @@ impl Verb {
             | Self::Charge(who, _)
             | Self::Refund(who, _)
             | Self::Reset(who)
+            | Self::Volley(who, _)
             | Self::Block(who, _)
             | Self::Hold(who, _)
             | Self::Permit(who, _)
@@ -219,6 +230,9 @@ impl Verb {
         }
     }
 }
+
+/// The names of the figures that are for one key each.
+pub const EACH_KEY: [&str; KEYS] = ["key 0", "key 1", "key 2"];
 
 /// How many keys come in a flood.
 pub const FLOOD: usize = 6;

@@ -8,8 +8,6 @@ use ::tower::{Layer as _, ServiceExt, service_fn};
 use tickgate::tower::{Fields, Limit, RateLimitLayer};
 use tokio::sync::{mpsc, oneshot};
 
-use super::library::Main;
-
 use super::*;
 use crate::verbs::{Setup, Who};
 
@@ -21,7 +19,8 @@ pub struct Layer {
 
 impl Layer {
     pub fn new(setup: &Setup, clock: &ManualClock) -> Self {
-        let library = Library::by_text(setup, clock);
+        let library =
+            Library::new(Main::by_text, &Setup { has_state_file: false, ..*setup }, clock);
         let Main::ByText(main) = library.main.clone() else { unreachable!() };
         let second = Limit::everyone(library.second.clone()).ignore_cost();
         let limits = [Limit::by_header("x-user", main), second];

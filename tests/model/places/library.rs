@@ -1,22 +1,37 @@
 //! `Limiter` and `KeyedLimiter`, called directly and through `check_all`.
 
 use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
 
+use tempfile::TempDir;
 use tickgate::{Algorithm, AsKey, KeyedLimiter, Limiter, ManualClock, TokenBucket, check_all};
 
 use super::*;
-use crate::verbs::{Change, FLOOD, KEYS, Setup, Who};
+use crate::verbs::{Change, Config, EACH_KEY, FLOOD, KEYS, Nanos, Setup, Who};
 
 #[derive(Clone)]
 pub struct Library {
     pub main: Main,
     pub second: Limiter,
     setup: Setup,
+    config: Config,
+    build: Build,
+    directory: Option<Arc<TempDir>>,
+}
+
+type Build = fn(&Setup, Process<'_>) -> Main;
+
+/// What differs between one start of a program and the next.
+#[derive(Clone, Copy)]
+pub struct Process<'a> {
+    clock: &'a ManualClock,
+    directory: Option<&'a TempDir>,
 }
 
 #[derive(Clone)]
 pub enum Main {
     Direct(Limiter),
+    Striped(Limiter),
     ByInteger(KeyedLimiter<u64>),
     ByAddress(KeyedLimiter<IpAddr>),
     ByText(KeyedLimiter<String>),
@@ -39,7 +54,7 @@ macro_rules! either {
                 $keyed
             }
             #[allow(unused_variables, reason = "a direct limiter lacks some verbs")]
-            Main::Direct($limiter) => $direct,
+            Main::Direct($limiter) | Main::Striped($limiter) => $direct,
         }
     };
 }
@@ -75,41 +90,114 @@ fn max_keys(setup: &Setup) -> usize {
     if setup.is_small { KEYS + 1 } else { 1_000 }
 }
 
-fn keyed<K: AsKey<K>>(setup: &Setup, clock: &ManualClock) -> KeyedLimiter<K> {
+/// Gives a builder the settings of the nth limit.
+fn finish<L>(builder: Builder<L>, nth: usize, setup: &Setup, process: Process<'_>) -> L {
+    let lockout = duration(if nth == 0 { setup.lockout } else { 0 });
+    let builder = builder.name(NAMES[nth]).lockout(lockout).clock(process.clock.clone());
+    match process.directory {
+        Some(directory) => builder.state_file(directory.path().join(NAMES[nth])).build(),
+        None => builder.build(),
+    }
+}
+
+fn keyed<K: AsKey<K>>(setup: &Setup, process: Process<'_>) -> KeyedLimiter<K> {
     let builder = KeyedLimiter::builder(first_algorithm(setup)).max_keys(max_keys(setup));
-    builder.name(NAMES[0]).lockout(duration(setup.lockout)).clock(clock.clone()).build()
+    finish(builder.remember_keys(setup.is_small), 0, setup, process)
+}
+
+impl Main {
+    pub fn direct(setup: &Setup, process: Process<'_>) -> Self {
+        Self::Direct(finish(Limiter::builder(first_algorithm(setup)), 0, setup, process))
+    }
+
+    pub fn striped(setup: &Setup, process: Process<'_>) -> Self {
+        Self::Striped(finish(
+            Limiter::builder(first_algorithm(setup)).striped(true),
+            0,
+            setup,
+            process,
+        ))
+    }
+
+    pub fn by_integer(setup: &Setup, process: Process<'_>) -> Self {
+        Self::ByInteger(keyed(setup, process))
+    }
+
+    pub fn by_address(setup: &Setup, process: Process<'_>) -> Self {
+        Self::ByAddress(keyed(setup, process))
+    }
+
+    pub fn by_text(setup: &Setup, process: Process<'_>) -> Self {
+        Self::ByText(keyed(setup, process))
+    }
 }
 
 impl Library {
-    pub fn direct(setup: &Setup, clock: &ManualClock) -> Self {
-        let builder = Limiter::builder(first_algorithm(setup))
-            .name(NAMES[0])
-            .lockout(duration(setup.lockout));
-        Self::new(Main::Direct(builder.clock(clock.clone()).build()), setup, clock)
+    pub fn new(build: Build, setup: &Setup, clock: &ManualClock) -> Self {
+        let directory = setup.has_state_file.then(|| Arc::new(TempDir::new().unwrap()));
+        Self::start(build, setup, clock, directory)
     }
 
-    pub fn by_integer(setup: &Setup, clock: &ManualClock) -> Self {
-        Self::new(Main::ByInteger(keyed(setup, clock)), setup, clock)
+    fn start(
+        build: Build,
+        setup: &Setup,
+        clock: &ManualClock,
+        directory: Option<Arc<TempDir>>,
+    ) -> Self {
+        let process = Process { clock, directory: directory.as_deref() };
+        let second = finish(Limiter::builder(algorithm(setup.second)), 1, setup, process);
+        let (main, config) = (build(setup, process), Config::new(setup.main));
+        Self { main, second, setup: *setup, config, build, directory }
     }
 
-    pub fn by_address(setup: &Setup, clock: &ManualClock) -> Self {
-        Self::new(Main::ByAddress(keyed(setup, clock)), setup, clock)
+    fn restart(
+        &mut self,
+        down: Nanos,
+        quota: Option<Quota>,
+        outstanding: &mut Outstanding,
+    ) -> Option<()> {
+        let directory = self.directory.take()?;
+        either!(self, |it, _| it.save(), it.save()).and(self.second.save()).unwrap();
+        *outstanding = Outstanding::at(outstanding.now + down);
+        let config = self.config.changed(Change::SetQuota(quota.unwrap_or(self.config.base.1)));
+        let setup = Setup { main: config.base, ..self.setup };
+        // The old limiters must let go of their files first.
+        *self = Self::start(self.build, &setup, &outstanding.clock, None);
+        *self = Self::start(self.build, &setup, &outstanding.clock, Some(directory));
+        let tiers = config.tiers.into_iter().map(|(tier, it)| Change::SetTier(tier, it));
+        let overrides = config.overrides.into_iter().map(|(key, it)| Change::SetOverride(key, it));
+        tiers
+            .chain(overrides)
+            .chain([Change::SetShadow(config.shadow)])
+            .try_for_each(|it| self.change(it))
     }
 
-    pub fn by_text(setup: &Setup, clock: &ManualClock) -> Self {
-        Self::new(Main::ByText(keyed(setup, clock)), setup, clock)
-    }
-
-    fn new(main: Main, setup: &Setup, clock: &ManualClock) -> Self {
-        let second = Limiter::builder(algorithm(setup.second)).name(NAMES[1]).clock(clock.clone());
-        Self { main, second: second.build(), setup: *setup }
+    fn top(&self) -> Option<Answer> {
+        // Only small tables remember their keys, and a state file holds none.
+        if matches!(self.main, Main::ByText(_))
+            && (!self.setup.is_small || self.setup.has_state_file)
+        {
+            return None;
+        }
+        let (top, names): (Vec<_>, Vec<_>) = either!(
+            self,
+            |it, key| (
+                it.top(KEYS).iter().map(|it| (it.to_string(), it.budget().remaining())).collect(),
+                (0..KEYS).map(|nth| key(nth).to_string()).collect()
+            ),
+            return None
+        );
+        let remaining = |name| top.iter().find(|it| it.0 == name).map_or(-1, |it| it.1.into());
+        let first = names.iter().position(|name| top.first().is_some_and(|it| it.0 == *name));
+        let figures = EACH_KEY.into_iter().zip(names.into_iter().map(remaining)).collect();
+        Some(Answer { figures, ..Answer::DONE }.with("first", first.map_or(-1, |nth| nth as i128)))
     }
 
     fn asks(&self, who: Who, cost: i128) -> [Ask<'_>; 2] {
         [call!(self, who, ask(cost as u64)), self.second.ask(cost.min(1) as u64)]
     }
 
-    fn change(&self, change: Change) -> Option<()> {
+    fn change(&mut self, change: Change) -> Option<()> {
         match change {
             Change::SetQuota(quota) => {
                 either!(self, |it, _| it.set_quota(quota), it.set_quota(quota))
@@ -131,6 +219,7 @@ impl Library {
                 either!(self, |it, key| it.remove_override(key(nth)), return None);
             }
         }
+        self.config = self.config.changed(change);
         Some(())
     }
 
@@ -153,7 +242,9 @@ impl Library {
 
 impl Place for Library {
     fn apply(&mut self, verb: &Verb, outstanding: &mut Outstanding) -> Option<Answer> {
-        if matches!(self.main, Main::Direct(_)) && verb.who().is_some_and(|who| who.key > 0) {
+        if matches!(self.main, Main::Direct(_) | Main::Striped(_))
+            && verb.who().is_some_and(|who| who.key > 0)
+        {
             return None;
         }
         let answer = match *verb {
@@ -213,9 +304,22 @@ impl Place for Library {
                 }))
             }
             Verb::Change(change) => return self.change(change).map(|()| Answer::DONE),
+            Verb::Restart { down, quota } => {
+                return self.restart(down, quota, outstanding).map(|()| Answer::DONE);
+            }
+            Verb::Volley(who, count) => {
+                let passes =
+                    |_: &usize| call!(self, who, check()).is_ok_and(|it| it.would_deny().is_none());
+                Ok(Answer::DONE.with("admitted", (0..count).filter(passes).count() as i128))
+            }
+            Verb::Top => return self.top(),
             Verb::Flood { stay } => return self.flood(stay),
             _ => return None,
         };
-        Some(answer.unwrap_or_else(refused))
+        Some(match (answer, &self.main, verb) {
+            // Its figures are those of the thread's latest batch.
+            (Ok(answer), Main::Striped(_), Verb::Check(..)) => Answer::of(answer.outcome),
+            (answer, ..) => answer.unwrap_or_else(refused),
+        })
     }
 }

@@ -14,7 +14,7 @@ use tokio::runtime::{self, Runtime};
 
 use crate::verbs::{Answer, FOREVER, Kind, Outcome, Setting, Verb, duration};
 pub use http::Layer;
-pub use library::Library;
+pub use library::{Library, Main};
 pub use outstanding::Outstanding;
 pub use rules::RulesFile;
 #[cfg(feature = "redis")]

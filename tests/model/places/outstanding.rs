@@ -1,17 +1,21 @@
-//! What a place has handed out and that is still to be used: reservations, work in flight, waiters.
+//! The clock, and what a place has handed out for later: reservations, work in flight, waiters.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::UNIX_EPOCH;
 
-use tickgate::{Denied, Permit};
+use tickgate::{Denied, ManualClock, Permit};
 
 use super::refused;
-use crate::verbs::{Answer, Verb, take_nth};
+use crate::verbs::{Answer, Nanos, Verb, duration, take_nth};
 
 #[derive(Default)]
 pub struct Outstanding {
+    pub clock: ManualClock,
+    /// The clock's date.
+    pub now: Nanos,
     /// Each cancels a reservation.
     pub reservations: Vec<Box<dyn FnOnce() -> bool>>,
     /// Each settles a tab.
@@ -24,6 +28,10 @@ pub struct Outstanding {
 type Acquired = Result<Option<Permit>, Denied>;
 
 impl Outstanding {
+    pub fn at(now: Nanos) -> Self {
+        Self { clock: ManualClock::at(UNIX_EPOCH + duration(now)), now, ..Self::default() }
+    }
+
     pub fn hold(&mut self, permits: impl Sized + 'static) {
         self.held.push(Box::new(|_| drop(permits)));
     }
@@ -41,6 +49,10 @@ impl Outstanding {
 
     pub fn apply(&mut self, verb: &Verb) -> Option<Answer> {
         match *verb {
+            Verb::Advance(by) => {
+                self.clock.advance(duration(by));
+                self.now += by;
+            }
             Verb::Cancel(nth) if !self.reservations.is_empty() => {
                 return Some(Answer::whether(take_nth(&mut self.reservations, nth)()));
             }

@@ -102,7 +102,10 @@ impl Key {
             earlier.is_cut &= is_cut(&earlier.account);
         }
         if !old.is_idle(now) && !is_same_log && old.kind != Kind::Concurrency {
-            self.set_aside.insert(0, SetAside { is_cut: is_cut(&old), account: old, since: now });
+            // If an earlier account holds just as much, rounding decides.
+            let is_cut =
+                old.lean.pick(is_cut(&old), old.is_cut_in(&old.carried_into(new, now), now));
+            self.set_aside.insert(0, SetAside { is_cut, account: old, since: now });
             self.set_aside.truncate(MAX_SET_ASIDE);
         }
     }

@@ -1,8 +1,9 @@
 //! One limit: its keys, each under the setting that its tier or override gives it.
 
 use super::Lean;
+use super::account::TOKEN;
 use super::key::Key;
-use crate::verbs::{Config, KEYS, Nanos, Setting, Store, Who};
+use crate::verbs::{Answer, Config, EACH_KEY, KEYS, Nanos, Setting, Store, Who};
 
 pub struct Limit {
     pub config: Config,
@@ -38,6 +39,25 @@ impl Limit {
             self.keys[who.key] = key.clone();
         }
         key
+    }
+
+    /// What remains to each key that has spent something, and the first key if no other comes close.
+    pub fn top(&self, now: Nanos) -> Answer {
+        let weight = |key: &Key| (key.blocked_until > now, key.account.spent(now));
+        let mut answer = Answer::DONE;
+        for (nth, key) in
+            self.keys.iter().enumerate().filter(|(_, key)| weight(key) >= (false, TOKEN))
+        {
+            answer = answer.with(EACH_KEY[nth], key.budget(now).get("remaining").unwrap());
+            let (is_blocked, spent) = weight(key);
+            let rivals = self.keys.iter().filter(|other| {
+                weight(other) >= (is_blocked, if is_blocked { 0 } else { spent - TOKEN })
+            });
+            if rivals.count() == 1 {
+                answer = answer.with("first", nth as i128);
+            }
+        }
+        answer
     }
 
     pub fn configure(&mut self, config: Config, now: Nanos) {

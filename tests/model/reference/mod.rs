@@ -8,10 +8,10 @@ mod waiting;
 
 use std::cmp::Reverse;
 
-use tickgate::Reason;
+use tickgate::{Quota, Reason};
 
 use crate::verbs::*;
-use account::Account;
+use account::{Account, TOKEN};
 use key::{Charge, Key};
 use limit::Limit;
 use waiting::Waiter;
@@ -117,7 +117,7 @@ impl Model {
             Verb::Finish { .. } => !self.held.is_empty(),
             Verb::Abandon(_) | Verb::Poll => !self.waiters.is_empty(),
             Verb::Acquire { .. } => !self.main.config.shadow,
-            Verb::Hold(..) => !self.gives_permits(),
+            Verb::Hold(..) | Verb::Volley(..) => !self.gives_permits(),
             // A quota of zero has no rate at which to pay a debt off.
             Verb::Charge(who, _) => has_rate(who),
             Verb::Settle { .. } => {
@@ -211,6 +211,12 @@ impl Model {
             Verb::Reload(ref changes) => {
                 self.main.configure(self.main.config.reloaded(changes), now)
             }
+            Verb::Restart { down, quota } => self.restart(down, quota),
+            Verb::Volley(who, count) => {
+                let admitted = (0..count).take_while(|_| self.take(who, 1, 0).1.is_some()).count();
+                return Answer::DONE.with("admitted", admitted as i128);
+            }
+            Verb::Top => return self.main.top(now),
             Verb::Flood { .. } => {
                 let passes = self.newcomer().burst > 0 || self.main.config.shadow;
                 let admitted = if passes { FLOOD as i128 } else { 0 };
@@ -240,6 +246,20 @@ impl Model {
         if cost > 0 {
             self.main.enter(who, cost, now);
             self.edit(who.key).spend(now, now, cost, lockout);
+        }
+    }
+
+    fn restart(&mut self, down: Nanos, quota: Option<Quota>) {
+        while !self.held.is_empty() {
+            self.finish(0, false);
+        }
+        (self.reservations, self.tabs) = Default::default();
+        self.now += down;
+        let config = &self.main.config;
+        let config = config.changed(Change::SetQuota(quota.unwrap_or(config.base.1)));
+        self.main.configure(config, self.now);
+        for key in self.main.keys.iter_mut().chain(&mut self.second.keys) {
+            key.change_quota(key.account.setting, self.now);
         }
     }
 
@@ -283,7 +303,8 @@ impl Model {
         let Reservation { key, due, before, after } = take_nth(&mut self.reservations, nth);
         let key = &mut self.main.keys[key];
         let is_untouched = (key.edit, key.moves) == (after.edit, after.moves);
-        let seems_so = key.account.state == after.account.state
+        let difference = key.account.spent(self.now) - after.account.spent(self.now);
+        let seems_so = (key.moves == after.moves && difference.abs() < TOKEN / 2)
             || (key.moves > after.moves
                 && (key.account.setting == after.account.setting
                     || key.account.kind == Kind::SlidingLog));

@@ -24,6 +24,8 @@ impl Model {
             Verb::Refund(..) | Verb::Reset(_) => true,
             Verb::Block(..) => front.max_wait == FOREVER,
             Verb::Change(Change::SetShadow(_))
+            | Verb::Top
+            | Verb::Restart { .. }
             | Verb::Cancel(_)
             | Verb::Settle { .. }
             | Verb::Flood { .. } => false,
