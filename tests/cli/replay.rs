@@ -161,17 +161,25 @@ fn the_chart_cannot_overwrite_a_log() {
 }
 
 #[test]
-fn redis_is_left_alone() {
+fn redis_and_the_state_file_are_left_alone() {
     let redis = TcpListener::bind("127.0.0.1:0").unwrap();
     let site = Site::new(&format!(
-        "redis = 'redis://{}'
+        "state_file = 'limits.state'
+         redis = 'redis://{}'
          limits.shared = {{ quota = '2/day', key = 'ip', shared = true }}
          limits.local = {{ quota = '9/day', key = 'ip' }}
          resources.site = ['shared', 'local']",
         redis.local_addr().unwrap()
     ));
-    site.run(&["check", "rules.toml", "--explain", "/"]).unwrap();
-    assert_eq!(counts(&site.replay(get("192.0.2.1", 0).repeat(3), &[])), (2, 1));
+    let run = || {
+        site.run(&["check", "rules.toml", "--explain", "/"]).unwrap();
+        assert_eq!(counts(&site.replay(get("192.0.2.1", 0).repeat(3), &[])), (2, 1));
+    };
+    run();
+    assert_eq!(fs::read_dir(&site.0).unwrap().count(), 2);
+    site.write("limits.state", "not a state file");
+    run();
+    assert_eq!(fs::read(site.0.join("limits.state")).unwrap(), b"not a state file");
     redis.set_nonblocking(true).unwrap();
     assert!(redis.accept().is_err());
 }
