@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::group::{Group, Tier};
 use super::overrides::Place;
 use super::params::{BLOCKED, Version, VersionedParams};
-use super::stripes::Stripes;
+use super::stripes::{Stripes, for_any_receipt};
 use super::word::{LoadedWord, Reading};
 use crate::algorithm::Outcome;
 use crate::algorithm::{Algorithm, InFlight, LogRule, Op, Pack, Params, Rule, Unlimited, Verdict};
@@ -163,6 +163,7 @@ impl Budgets {
     /// The general path.
     #[inline(never)]
     pub(crate) fn run(&self, key: Option<Fingerprint>, op: Op) -> Outcome {
+        let op = for_any_receipt(op);
         self.keep_time(self.params(), None);
         match (op, self.group.get()) {
             (Op::Reset, Some(_)) => self.clear_past(key),

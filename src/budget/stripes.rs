@@ -116,6 +116,16 @@ impl Stripe {
     }
 }
 
+/// What `op` comes to if its receipt is from a stripe, and so has no word to go back to. Such a
+/// receipt can outlive striping.
+pub(super) fn for_any_receipt(op: Op) -> Op {
+    match op {
+        Op::Undo(of) if of.before == FROM_STRIPE => Op::Refund { cost: of.cost, of: Some(of) },
+        Op::Redate(of, _) if of.before == FROM_STRIPE => Op::look(0),
+        op => op,
+    }
+}
+
 impl Budgets {
     #[inline(always)]
     pub(crate) fn is_striped(&self) -> bool {
@@ -185,11 +195,6 @@ impl Budgets {
 
     /// Runs `op` as if there were no stripes. It takes their locks only if they may hold tokens.
     pub(super) fn run_striped(&self, op: Op) -> Outcome {
-        let op = match op {
-            Op::Undo(of) if of.before == FROM_STRIPE => Op::Refund { cost: of.cost, of: Some(of) },
-            Op::Redate(of, _) if of.before == FROM_STRIPE => Op::look(0),
-            op => op,
-        };
         let stripes = self.stripes.force();
         let calm = stripes.calm();
         if calm.is_some() || matches!(op, Op::Take { cost: 1.., max_wait: 0 }) {
@@ -232,5 +237,25 @@ impl Budgets {
             self.run_on_word(None, Op::Refund { cost, of: Some(stripe.receipt(cost)) });
         }
         self.recall(stripes, rest, then)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ManualClock, Quota};
+
+    #[test]
+    fn a_token_from_a_stripe_can_be_taken_back_after_striping_ends() {
+        let quota = Quota::per_second(1_000_000);
+        let budgets = Budgets::new(quota.into(), ManualClock::new().into(), false, false).unwrap();
+        budgets.set_striped(true);
+        budgets.check_past_stripe(1);
+        let last = std::iter::from_fn(|| budgets.spend_from_stripe(1)).last().unwrap();
+        budgets.set_striped(false);
+        let remaining = || budgets.run(None, Op::look(0)).verdict.remaining();
+        let before = remaining();
+        budgets.run(None, Op::Undo(last.receipt));
+        assert_eq!(remaining(), before + 1);
     }
 }
