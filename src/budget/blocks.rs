@@ -10,7 +10,7 @@ use super::overrides::Place;
 use super::params::{BLOCKED, Version};
 use crate::algorithm::{Figures, Op, Outcome, Reason, Verdict};
 use crate::key::{Fingerprint, Width};
-use crate::sync::{Relaxed, lock};
+use crate::sync::Relaxed;
 use crate::table::Cell;
 use crate::time::{HORIZON, Nanos};
 
@@ -32,7 +32,7 @@ impl Group {
     }
 
     fn is_kept_for_waiters(&self, key: Option<Fingerprint>) -> bool {
-        lock(&self.kept_for_waiters).contains(&key)
+        self.kept_for_waiters.get().is_some_and(|kept| kept.get(key.unwrap_or(NO_KEY)).is_some())
     }
 
     /// Zero if the key is not blocked.
@@ -74,9 +74,12 @@ impl Budgets {
     /// While this is on, the key's checks are refused. Its queue can then take its reservation out
     /// and put it back, and no check takes the tokens in between.
     pub(crate) fn keep_for_waiters(&self, key: Option<Fingerprint>, is_on: bool) {
-        let mut kept = lock(&self.group().kept_for_waiters);
-        _ = if is_on { kept.insert(key) } else { kept.remove(&key) };
-        drop(kept);
+        let (kept, filed) = (self.group().kept_for_waiters.force(), key.unwrap_or(NO_KEY));
+        if is_on {
+            kept.put(filed, 0);
+        } else {
+            kept.remove(filed);
+        }
         self.edit_block(key, false, |block| block);
     }
 

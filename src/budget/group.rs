@@ -61,7 +61,7 @@ pub(super) struct Group {
     /// When the block of each marked key ends.
     pub(super) blocks: Lazy<Box<Table>>,
     /// The keys that `keep_for_waiters` has closed to checks.
-    pub(super) kept_for_waiters: Mutex<std::collections::BTreeSet<Option<Fingerprint>>>,
+    pub(super) kept_for_waiters: Lazy<Box<Table>>,
     pub(super) set_aside: SetAside,
     logs: Lazy<Box<Logs>>,
     /// Held through each change of a quota or an override, and to merge shards.
@@ -285,11 +285,15 @@ impl Group {
     }
 
     pub(super) fn bytes(&self) -> usize {
+        let bytes_of = |table: &Lazy<Box<Table>>| {
+            table.get().map_or(0, |table| size_of::<Table>() + table.bytes())
+        };
         size_of::<Self>()
             + self.tiers.bytes()
             + self.tiers.iter().map(|tier| tier.table.bytes()).sum::<usize>()
             + self.overrides.get().map_or(0, |overrides| overrides.bytes())
-            + self.blocks.get().map_or(0, |blocks| size_of::<Table>() + blocks.bytes())
+            + bytes_of(&self.blocks)
+            + bytes_of(&self.kept_for_waiters)
             + self.logs.get().map_or(0, |logs| logs.bytes())
             + self.set_aside.bytes()
     }
