@@ -69,6 +69,8 @@ pub use limiter::{
     Reservation, Tab, TopKey, acquire_all_blocking, check_all,
 };
 pub use quota::{Quota, QuotaError};
+#[cfg(tickgate_loom)]
+pub use sync::in_order::load_in_order;
 #[cfg(feature = "tokio")]
 pub use throttle::{ThrottledIo, ThrottledStream};
 

@@ -1,11 +1,22 @@
 //! The only source of atomics and locks, so that loom checks the code that ships.
 
+#[cfg(test)]
+pub(crate) mod counted;
+#[cfg(tickgate_loom)]
+pub(crate) mod in_order;
+
 #[cfg(tickgate_loom)]
 use loom as source;
 #[cfg(not(tickgate_loom))]
 use std as source;
 
-pub(crate) use source::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, fence};
+#[cfg(test)]
+pub(crate) use counted::{AtomicU8, AtomicU64, AtomicUsize};
+#[cfg(all(tickgate_loom, not(test)))]
+pub(crate) use in_order::{AtomicU8, AtomicU64, AtomicUsize};
+pub(crate) use source::sync::atomic::{AtomicPtr, fence};
+#[cfg(not(any(test, tickgate_loom)))]
+pub(crate) use source::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 pub(crate) use source::sync::{Mutex, MutexGuard};
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 #[cfg(not(tickgate_loom))]
@@ -16,11 +27,15 @@ pub(crate) const MODEL: bool = cfg!(tickgate_loom);
 
 /// Ignores poison: a limiter must outlive a panic in one of its callers.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    #[cfg(test)]
+    counted::note(|usage| usage.locks += 1);
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// As `lock`, if that needs no wait.
 pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    #[cfg(test)]
+    counted::note(|usage| usage.tries += 1);
     match mutex.try_lock() {
         Ok(guard) => Some(guard),
         Err(std::sync::TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),

@@ -22,6 +22,8 @@ mod keyed;
 pub(crate) mod layers;
 mod lease;
 mod permit;
+#[cfg(test)]
+mod promises;
 mod reporting;
 mod reservation;
 mod state_file;

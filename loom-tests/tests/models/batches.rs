@@ -2,7 +2,7 @@
 
 use tickgate_loom::{KeyedLimiter, ManualClock, Quota};
 
-use crate::harness::{ALICE, BOB, CAROL, SECOND, after, explore, keyed, race};
+use crate::harness::{ALICE, BOB, CAROL, SECOND, after, explore, explore_large, keyed, race};
 
 type Users = KeyedLimiter<[u64; 1]>;
 
@@ -29,7 +29,7 @@ fn a_batch_and_a_check_share_the_burst_exactly() {
 
 #[test]
 fn a_batch_follows_a_key_that_moves() {
-    explore([(1, 1)], || {
+    explore_large([(1, 1)], || {
         let users = users(&ManualClock::new());
         let batch = |users: Users| users.check_batch([(BOB, 1)], &mut [false]);
         let (admitted, _) = race(&users, batch, |users| users.check(CAROL).unwrap());

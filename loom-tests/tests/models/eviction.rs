@@ -5,7 +5,8 @@ use std::time::Duration;
 use tickgate_loom::{Algorithm, KeyedLimiter, ManualClock, Quota, SlidingLog, WhenFull};
 
 use crate::harness::{
-    ALICE, BOB, CAROL, DAVE, ONE_WINNER, SECOND, after, check, explore, key, keyed, race,
+    ALICE, BOB, CAROL, DAVE, ONE_WINNER, SECOND, after, check, explore, explore_in_order,
+    explore_large, key, keyed, race,
 };
 
 const ONE: Quota = Quota::per_second(1);
@@ -13,7 +14,7 @@ const TWO: Quota = Quota::per_second(2);
 
 #[test]
 fn a_sweep_loses_no_charge() {
-    explore([((true, true), 0, 2)], || {
+    explore_large([((true, true), 0, 2)], || {
         let clock = ManualClock::new();
         let users = keyed(ONE, &clock).build();
         users.check(ALICE).unwrap();
@@ -28,7 +29,7 @@ fn a_sweep_loses_no_charge() {
 fn idle_key_or_newcomer_has_the_slot(algorithm: Algorithm) {
     explore(ONE_WINNER, move || {
         let clock = ManualClock::new();
-        let users = keyed(algorithm, &clock).max_keys(1).build();
+        let users = keyed(algorithm, &clock).max_keys(1).when_full(WhenFull::Refuse).build();
         users.check(ALICE).unwrap();
         race(&users, check(ALICE), after(&clock, SECOND, check(BOB)))
     });
@@ -60,8 +61,8 @@ fn a_sweep_from_another_shard_loses_no_charge() {
 
 /// The newcomer takes the owner's slot, and leaves in it the very value that the owner had.
 fn reused_slot_charges_no_stranger<const N: usize>(algorithm: Algorithm) {
-    // The owner runs out first and stays, or each in turn evicts the other.
-    explore([((true, false), [0, 2], 0), ((true, true), [1, 2], 2)], move || {
+    // The owner is charged and then evicted, or each in turn evicts the other.
+    explore([((true, true), [2, 1], 1), ((true, true), [1, 2], 2)], move || {
         let users = keyed::<N>(algorithm, &ManualClock::new()).max_keys(1).build();
         let keys @ [owner, newcomer] = [0, 1].map(key::<N>);
         users.check(owner).unwrap();
@@ -87,7 +88,7 @@ fn a_reused_log_charges_no_stranger() {
 
 #[test]
 fn a_key_that_returns_to_its_slot_is_not_refused_on_a_strangers_word() {
-    explore([true], || {
+    explore_large([true], || {
         let users = keyed(Quota::per_second(4), &ManualClock::new()).max_keys(1).build();
         users.check(ALICE).unwrap();
         let leave_and_return = |users: KeyedLimiter<_>| {
@@ -101,7 +102,7 @@ fn a_key_that_returns_to_its_slot_is_not_refused_on_a_strangers_word() {
 #[test]
 fn a_forgotten_key_gets_no_burst_from_a_clock_that_steps_back() {
     // The newcomer reads the clock before the step and sweeps, or after it and splits.
-    explore([(false, 1), (false, 3)], || {
+    explore_large([(false, 1), (false, 3)], || {
         let clock = ManualClock::new();
         let users = keyed(ONE, &clock).build();
         users.check(ALICE).unwrap();
@@ -126,9 +127,10 @@ fn a_refund_to_a_key_that_is_being_evicted_credits_no_stranger() {
 }
 
 #[test]
-fn a_key_that_is_out_of_budget_is_not_evicted_while_the_quota_changes() {
-    explore([(false, 0)], || {
-        let users = keyed(Quota::per_hour(2), &ManualClock::new()).max_keys(1).build();
+fn a_spent_key_does_not_look_idle_while_the_quota_changes() {
+    explore_in_order([(false, 0)], || {
+        let users = keyed(Quota::per_hour(2), &ManualClock::new());
+        let users = users.max_keys(1).when_full(WhenFull::Refuse).build();
         users.check_n(ALICE, 2).unwrap();
         let (admitted, ()) = race(&users, check(BOB), |users| users.set_quota(TWO));
         (admitted, users.peek(ALICE).remaining())

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use loom::thread::{self, JoinHandle};
-use tickgate_loom::{Algorithm, Builder, KeyedLimiter, Limiter, ManualClock};
+use tickgate_loom::{Algorithm, Builder, KeyedLimiter, Limiter, ManualClock, load_in_order};
 
 const PREEMPTIONS: usize = 2;
 /// A schedule that is longer than this is a livelock.
@@ -25,12 +25,34 @@ pub fn explore<T: Ord + Debug + Send + Sync + 'static>(
     expected: impl IntoIterator<Item = T>,
     model: impl Fn() -> T + Send + Sync + 'static,
 ) {
-    let asked_for = loom::model::Builder::new().preemption_bound;
-    explore_within(asked_for.unwrap_or(PREEMPTIONS), expected, model);
+    explore_within(preemptions(), expected, model);
 }
 
-/// As `explore`, for a model that is too large for more `preemptions`.
-pub fn explore_within<T: Ord + Debug + Send + Sync + 'static>(
+/// As `explore`, with one preemption fewer. Either side can still stop anywhere for the whole of the
+/// other, and a load can still return any old value that its ordering allows.
+pub fn explore_large<T: Ord + Debug + Send + Sync + 'static>(
+    expected: impl IntoIterator<Item = T>,
+    model: impl Fn() -> T + Send + Sync + 'static,
+) {
+    explore_within(preemptions().saturating_sub(1), expected, model);
+}
+
+/// As `explore_large`, and each load returns the latest value. It tests the steps of a race, and
+/// leaves their orderings to smaller models.
+pub fn explore_in_order<T: Ord + Debug + Send + Sync + 'static>(
+    expected: impl IntoIterator<Item = T>,
+    model: impl Fn() -> T + Send + Sync + 'static,
+) {
+    load_in_order(true);
+    explore_large(expected, model);
+    load_in_order(false);
+}
+
+fn preemptions() -> usize {
+    loom::model::Builder::new().preemption_bound.unwrap_or(PREEMPTIONS)
+}
+
+fn explore_within<T: Ord + Debug + Send + Sync + 'static>(
     preemptions: usize,
     expected: impl IntoIterator<Item = T>,
     model: impl Fn() -> T + Send + Sync + 'static,
@@ -109,8 +131,17 @@ pub fn keyed<const N: usize>(
     KeyedLimiter::builder(algorithm).clock(clock.clone())
 }
 
+/// Adds a tier, and returns it.
+pub fn with_tier(
+    users: &KeyedLimiter<[u64; 1]>,
+    algorithm: impl Into<Algorithm>,
+) -> KeyedLimiter<[u64; 1]> {
+    users.set_tier("other", algorithm).unwrap();
+    users.tier("other").unwrap().clone()
+}
+
 /// A key of `N` words whose hash ends in `low_bits`, which choose its shard. All have the same home
-/// slot. A shard splits when a third key comes.
+/// slot. A table outgrows its first shard at the second key, and a shard splits at the third.
 pub const fn key<const N: usize>(low_bits: u64) -> [u64; N] {
     let filler = (low_bits + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16;
     [(filler << 8) | low_bits; N]

@@ -4,7 +4,7 @@ use tickgate_loom::{
     Algorithm, Concurrency, FixedWindow, KeyedLimiter, Limiter, ManualClock, Quota, check_all,
 };
 
-use crate::harness::{ALICE, SECOND, after, direct, explore, keyed, race};
+use crate::harness::{ALICE, SECOND, after, direct, explore, explore_large, keyed, race};
 
 type Limits = (KeyedLimiter<[u64; 1]>, Limiter);
 
@@ -61,7 +61,7 @@ fn a_request_that_is_held_up_halfway_is_charged_once() {
 
 #[test]
 fn a_rollback_does_not_credit_a_later_window() {
-    explore([true], || {
+    explore_large([true], || {
         let clock = ManualClock::new();
         let limits = limits(FixedWindow::new(Quota::per_second(3)), &clock);
         race(&limits, check_both, move |(users, everyone)| {

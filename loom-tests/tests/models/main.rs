@@ -5,7 +5,9 @@
 //! `LOOM_MAX_PREEMPTIONS=3` searches further than the default.
 
 mod batches;
+mod blocks;
 mod budget;
+mod clock;
 mod eviction;
 mod growth;
 mod harness;
@@ -14,4 +16,6 @@ mod leases;
 mod overrides;
 mod permits;
 mod quota;
+mod stripes;
+mod tiers;
 mod waiting;

@@ -2,7 +2,7 @@
 
 use tickgate_loom::{KeyedLimiter, ManualClock, Quota};
 
-use crate::harness::{ALICE, BOB, CAROL, check, explore, keyed, race};
+use crate::harness::{ALICE, BOB, CAROL, check, explore, explore_large, keyed, race, with_tier};
 
 type Users = KeyedLimiter<[u64; 1]>;
 
@@ -29,7 +29,7 @@ fn setting_an_override_loses_no_charge() {
 
 #[test]
 fn changing_an_override_loses_no_charge() {
-    explore([(3, 2), (4, 2)], || {
+    explore_large([(3, 2), (4, 2)], || {
         race_with_check(set_own, |users| users.set_override(ALICE, Quota::per_day(4)).unwrap())
     });
 }
@@ -43,7 +43,7 @@ fn removing_an_override_loses_no_charge() {
 
 #[test]
 fn an_override_that_changes_hands_charges_no_stranger() {
-    explore([(3, 0), (2, 0)], || {
+    explore_large([(3, 0), (2, 0)], || {
         race_with_check(set_own, |users| {
             users.remove_override(ALICE);
             users.set_override(BOB, OWN).unwrap();
@@ -66,8 +66,7 @@ fn a_first_check_and_an_override_share_one_budget() {
 /// Whether Alice, who has spent all that her tier allows, is admitted there during `change`.
 fn second_burst_in_a_tier(prepare: fn(&Users), change: fn(Users)) -> bool {
     let users = keyed(COMMON, &ManualClock::new()).build();
-    users.set_tier("pro", OWN).unwrap();
-    let pro = users.tier("pro").unwrap().clone();
+    let pro = with_tier(&users, OWN);
     pro.check_n(ALICE, 3).unwrap();
     prepare(&users);
     race(&users, |_| check(ALICE)(pro), change).0
@@ -87,7 +86,7 @@ fn removing_an_override_grants_no_second_burst_in_a_tier() {
 
 #[test]
 fn an_override_holds_in_an_unlimited_limiter_while_another_is_added() {
-    explore([false], || {
+    explore_large([false], || {
         let users = keyed(Quota::unlimited(), &ManualClock::new()).build();
         set_own(&users);
         users.set_override(BOB, OWN).unwrap();

@@ -2,7 +2,7 @@
 
 use tickgate_loom::{Concurrency, Limiter, ManualClock};
 
-use crate::harness::{ALICE, BOB, CAROL, ONE_WINNER, direct, explore, keyed, race};
+use crate::harness::{ALICE, BOB, CAROL, ONE_WINNER, direct, explore, explore_large, keyed, race};
 
 #[test]
 fn the_last_permit_has_one_winner() {
@@ -27,7 +27,7 @@ fn a_key_that_takes_a_permit_is_not_evicted() {
 
 #[test]
 fn a_permit_comes_back_to_a_key_that_is_being_moved() {
-    explore([2], || {
+    explore_large([2], || {
         let users = keyed(Concurrency::new(3), &ManualClock::new()).build();
         let _kept = [ALICE, BOB].map(|key| users.try_permit(key, 1).unwrap());
         let permit = users.try_permit(BOB, 1).unwrap();

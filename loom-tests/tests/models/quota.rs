@@ -1,9 +1,9 @@
 //! A change of quota while checks go on: no amnesty, no trap and no torn rule.
 
-use tickgate_loom::{Concurrency, KeyedLimiter, Limiter, ManualClock, Quota, SlidingWindow};
+use tickgate_loom::{KeyedLimiter, Limiter, ManualClock, Quota, SlidingWindow};
 
 use crate::harness::{
-    ALICE, BOB, CAROL, SECOND, after, direct, explore, explore_within, keyed, race,
+    ALICE, BOB, CAROL, SECOND, after, direct, explore_in_order, explore_large, keyed, race,
 };
 
 // Each counts in units of its own size, so a word that is read under the wrong rule shows.
@@ -24,7 +24,7 @@ fn one_spent(clock: &ManualClock) -> Limiter {
 
 #[test]
 fn a_new_quota_loses_no_charge() {
-    explore([(Some((2, 0)), 1), (Some((3, 1)), 1)], || {
+    explore_in_order([(Some((2, 0)), 1), (Some((3, 1)), 1)], || {
         let clock = ManualClock::new();
         let limiter = one_spent(&clock);
         let (seen, ()) =
@@ -35,7 +35,7 @@ fn a_new_quota_loses_no_charge() {
 
 #[test]
 fn a_new_algorithm_loses_no_charge() {
-    explore([(Some((2, 0)), 1), (Some((3, 1)), 1)], || {
+    explore_large([(Some((2, 0)), 1), (Some((3, 1)), 1)], || {
         let limiter = one_spent(&ManualClock::new());
         let change = |limiter: Limiter| limiter.reconfigure(SlidingWindow::new(NEXT)).unwrap();
         (race(&limiter, check, change).0, limiter.peek().remaining())
@@ -44,7 +44,7 @@ fn a_new_algorithm_loses_no_charge() {
 
 #[test]
 fn two_new_quotas_lose_no_charge() {
-    explore([(2, 0), (3, 1), (4, 2)].map(|seen| (Some(seen), 2)), || {
+    explore_in_order([(2, 0), (3, 1), (4, 2)].map(|seen| (Some(seen), 2)), || {
         let limiter = one_spent(&ManualClock::new());
         let change_twice = |limiter: Limiter| [NEXT, LAST].map(|quota| limiter.set_quota(quota));
         (race(&limiter, check, change_twice).0, limiter.peek().remaining())
@@ -55,7 +55,7 @@ fn two_new_quotas_lose_no_charge() {
 fn a_lost_cas_is_not_retried_on_the_word_of_a_later_quota() {
     // Such a word reads as a random number. Only late in life is the supply likely to cover one.
     for years in [8, 11, 14] {
-        explore([(2, 0), (3, 1), (4, 2)].map(|seen| (Some(seen), 2)), move || {
+        explore_in_order([(2, 0), (3, 1), (4, 2)].map(|seen| (Some(seen), 2)), move || {
             let clock = ManualClock::new();
             let limiter = direct(FIRST, &clock);
             clock.advance(SECOND * 86_400 * 365 * years);
@@ -69,7 +69,7 @@ fn a_lost_cas_is_not_retried_on_the_word_of_a_later_quota() {
 
 #[test]
 fn racing_setters_leave_one_whole_quota() {
-    explore([(NEXT.burst(), Some((3, 1))), (LAST.burst(), Some((4, 2)))], || {
+    explore_large([(NEXT.burst(), Some((3, 1))), (LAST.burst(), Some((4, 2)))], || {
         let limiter = one_spent(&ManualClock::new());
         race(&limiter, |limiter| limiter.set_quota(NEXT), |limiter| limiter.set_quota(LAST));
         (limiter.quota().burst(), check(limiter))
@@ -78,28 +78,18 @@ fn racing_setters_leave_one_whole_quota() {
 
 #[test]
 fn a_rule_that_is_overwritten_as_it_is_read_is_not_used() {
-    // The limit, and the permits held. A torn read would pair the last limit with the first word.
-    // It needs no preemption, since a load may return any of the old values.
-    explore_within(0, [(2, 1), (3, 1), (4, 1), (5, 1), (5, 2), (6, 2)], || {
-        // This rule has the fewest parts, and a refusal only reads, which keeps the search small.
-        let limiter = direct(Concurrency::new(2), &ManualClock::new());
-        let _held = limiter.try_permit(1).unwrap();
-        // Four changes come round to the place of the first rule.
-        let lap = |limiter: Limiter| {
-            let set = |limit| limiter.reconfigure(Concurrency::new(limit)).unwrap();
-            (3..=5).for_each(set);
-            let second = limiter.try_permit(1).unwrap();
-            set(6);
-            second
-        };
-        let (denied, _second) = race(&limiter, |limiter| limiter.try_permit(9).unwrap_err(), lap);
-        (denied.limit(), denied.limit() - denied.remaining())
+    // No CAS follows a refusal, so only the version can tell that its rule was torn.
+    explore_large([(2, 1), (3, 2)], || {
+        let refuse = |limiter: Limiter| limiter.check_n(9).unwrap_err();
+        let limiter = one_spent(&ManualClock::new());
+        let (denied, ()) = race(&limiter, refuse, |limiter| limiter.set_quota(NEXT));
+        (denied.limit(), denied.remaining())
     });
 }
 
 #[test]
 fn a_stalled_setter_leaves_no_debt() {
-    explore([(true, SECOND)], || {
+    explore_in_order([(true, SECOND)], || {
         let clock = ManualClock::new();
         let limiter = direct(Quota::per_second(1_000_000_000), &clock);
         let (seen, ()) = race(&limiter, after(&clock, SECOND / 1000, check), |limiter| {
@@ -117,7 +107,7 @@ fn remaining_after_one_more_change(users: &KeyedLimiter<[u64; 1]>) -> u64 {
 
 #[test]
 fn a_new_quota_reaches_a_tracked_key() {
-    explore([(2, 2), (3, 2)], || {
+    explore_large([(2, 2), (3, 2)], || {
         let users = keyed(FIRST, &ManualClock::new()).build();
         users.check(BOB).unwrap();
         let (allowed, ()) =
@@ -128,7 +118,7 @@ fn a_new_quota_reaches_a_tracked_key() {
 
 #[test]
 fn a_new_quota_reaches_a_key_that_is_being_added() {
-    explore([(2, 3), (3, 3)], || {
+    explore_in_order([(2, 3), (3, 3)], || {
         let users = keyed(FIRST, &ManualClock::new()).build();
         let (allowed, ()) =
             race(&users, |users| users.check(BOB).unwrap(), |users| users.set_quota(NEXT));
@@ -138,7 +128,7 @@ fn a_new_quota_reaches_a_key_that_is_being_added() {
 
 #[test]
 fn a_new_quota_reaches_a_key_that_is_being_moved() {
-    explore([(2, 3), (3, 3)], || {
+    explore_in_order([(2, 3), (3, 3)], || {
         let users = keyed(FIRST, &ManualClock::new()).build();
         users.check(ALICE).unwrap();
         users.check(BOB).unwrap();

@@ -7,7 +7,7 @@ use tickgate_loom::{
     Concurrency, KeyedLimiter, Limiter, ManualClock, Quota, Reason, acquire_all_blocking,
 };
 
-use crate::harness::{ALICE, SECOND, direct, explore, keyed, race, spawn};
+use crate::harness::{ALICE, SECOND, direct, explore, explore_in_order, keyed, race, spawn};
 
 const ONE: Quota = Quota::per_second(1);
 
@@ -38,7 +38,9 @@ fn a_reset_wakes_a_waiter_that_is_falling_asleep() {
 
 #[test]
 fn a_new_quota_wakes_a_waiter_that_is_falling_asleep() {
-    explore([1], || remaining_after_wait(|limiter, _| limiter.set_quota(Quota::per_second(3))));
+    explore_in_order([1], || {
+        remaining_after_wait(|limiter, _| limiter.set_quota(Quota::per_second(3)))
+    });
 }
 
 #[test]
@@ -155,9 +157,11 @@ fn a_refund_wakes_a_waiter_that_is_falling_asleep() {
 
 #[test]
 fn a_check_never_takes_what_is_freed_for_a_waiter() {
-    explore([false], || check_overtakes(|limiter| limiter.refund(1)));
-    explore([false], || check_overtakes(|limiter| limiter.reset()));
-    explore([false], || check_overtakes(|limiter| limiter.set_quota(Quota::per_second(2))));
+    explore_in_order([false], || check_overtakes(|limiter| limiter.refund(1)));
+    explore_in_order([false], || check_overtakes(|limiter| limiter.reset()));
+    explore_in_order([false], || {
+        check_overtakes(|limiter| limiter.set_quota(Quota::per_second(2)))
+    });
 }
 
 #[test]
