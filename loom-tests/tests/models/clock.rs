@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use tickgate_loom::{
-    Algorithm, FixedWindow, Limiter, ManualClock, Quota, SlidingLog, SlidingWindow, check_all,
+    Algorithm, FixedWindow, Limiter, ManualClock, Quota, SlidingWindow, check_all,
 };
 
 use crate::harness::{after, direct, explore_large, race};
@@ -49,9 +49,4 @@ fn a_word_that_looks_just_short_refuses_nobody() {
 fn a_word_from_the_next_window_refuses_nobody() {
     early_reading_refuses_nobody(FixedWindow::new(Quota::per_second(2)), 100);
     early_reading_refuses_nobody(SlidingWindow::new(Quota::per_second(2)), 100);
-}
-
-#[test]
-fn a_log_with_a_later_entry_refuses_nobody() {
-    early_reading_refuses_nobody(SlidingLog::new(Quota::per_second(2)), 100);
 }

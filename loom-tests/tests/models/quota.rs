@@ -54,7 +54,7 @@ fn two_new_quotas_lose_no_charge() {
 #[test]
 fn a_lost_cas_is_not_retried_on_the_word_of_a_later_quota() {
     // Such a word reads as a random number. Only late in life is the supply likely to cover one.
-    for years in [8, 11, 14] {
+    for years in [7, 9, 11] {
         explore_in_order([(2, 0), (3, 1), (4, 2)].map(|seen| (Some(seen), 2)), move || {
             let clock = ManualClock::new();
             let limiter = direct(FIRST, &clock);
@@ -62,7 +62,12 @@ fn a_lost_cas_is_not_retried_on_the_word_of_a_later_quota() {
             limiter.check().unwrap();
             let change_twice =
                 |limiter: Limiter| [NEXT, LAST].map(|quota| limiter.set_quota(quota));
-            (race(&limiter, check, change_twice).0, limiter.peek().remaining())
+            // A plain check leaves its quick path when it loses, and `hold` tries again.
+            let hold = |limiter: Limiter| {
+                let allowed = limiter.hold(1).ok()?.allowed();
+                Some((allowed.limit(), allowed.remaining()))
+            };
+            (race(&limiter, hold, change_twice).0, limiter.peek().remaining())
         });
     }
 }

@@ -34,9 +34,9 @@ fn a_token_that_is_called_back_is_spent_once() {
 
 #[test]
 fn a_burst_admits_exactly_its_size_whichever_threads_ask() {
-    explore_large([(1, 3), (2, 2), (3, 1)], || {
-        let admitted = |limiter: Limiter| (0..3).filter(|_| limiter.check().is_ok()).count();
-        race(&striped(), admitted, admitted)
+    explore_large([(true, 3), (false, 4)], || {
+        let admitted = |limiter: Limiter| (0..5).filter(|_| limiter.check().is_ok()).count();
+        race(&striped(), check(1), admitted)
     });
 }
 

@@ -44,8 +44,8 @@ fn first_checks_through_two_tiers_share_one_budget() {
 #[test]
 fn a_first_check_and_a_new_tier_share_one_budget() {
     explore_large(ONE_WINNER, || {
-        let users = keyed(Quota::per_hour(1), &ManualClock::new()).build();
-        // The table is in use, so the next new key may take the quick way in.
+        let users = keyed(Quota::per_hour(1), &ManualClock::new()).preallocate(1).build();
+        // Her shard is in use and has room, so Alice may take the quick way in.
         users.check(BOB).unwrap();
         race(&users, check(ALICE), |users| check(ALICE)(with_tier(&users, Quota::per_day(1))))
     });
