@@ -134,8 +134,12 @@ impl<P: Place> Run<P> {
             return Ok(false);
         };
         let [lenient, strict] = self.models.each_mut().map(|model| model.apply(verb));
+        let is_vague = lenient.is_vague || strict.is_vague;
         let is_between = |&(name, value): &(&str, i128)| {
-            let ends = lenient.get(name).zip(strict.get(name));
+            let ends = lenient
+                .get(name)
+                .zip(strict.get(name))
+                .filter(|_| !is_vague || name == "remaining");
             ends.is_none_or(|(one, other)| (one.min(other)..=one.max(other)).contains(&value))
         };
         let differ = |name| lenient.get(name) != strict.get(name);
@@ -150,7 +154,7 @@ impl<P: Place> Run<P> {
             )));
         }
         self.compared += 1;
-        if have_parted || (matches!(verb, Verb::Peek(_)) && differ("remaining")) {
+        if have_parted || is_vague || (matches!(verb, Verb::Peek(_)) && differ("remaining")) {
             return Err(Stop::TooCloseToCall);
         }
         Ok(true)

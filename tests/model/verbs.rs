@@ -256,13 +256,15 @@ pub enum Outcome {
 pub struct Answer {
     pub outcome: Outcome,
     pub figures: Vec<(&'static str, i128)>,
+    /// Set by the model if it can bound only what remains.
+    pub is_vague: bool,
 }
 
 impl Answer {
     pub const DONE: Self = Self::of(Outcome::Yes);
 
     pub const fn of(outcome: Outcome) -> Self {
-        Self { outcome, figures: Vec::new() }
+        Self { outcome, figures: Vec::new(), is_vague: false }
     }
 
     pub fn whether(is_so: bool) -> Self {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use tempfile::TempDir;
 use tickgate::rules::{Caller, CheckError, Pass, Rules};
 use tickgate::tower::RateLimitLayer;
 
 use super::http::{prepared, send};
 use super::*;
-use crate::verbs::{Config, KEYS, Nanos, SECOND, Setup, Store, Who};
+use crate::verbs::{Change, Config, KEYS, Nanos, SECOND, Setup, Store, Who};
 
 pub struct RulesFile {
     rules: Rules,
@@ -16,11 +17,17 @@ pub struct RulesFile {
     head: String,
     setup: Setup,
     config: Config,
+    directory: Option<TempDir>,
 }
 
 impl RulesFile {
     pub fn local(setup: &Setup, clock: &ManualClock) -> Self {
-        Self::new(String::new(), setup, clock)
+        let directory = setup.has_state_file.then(|| TempDir::new().unwrap());
+        let head = directory
+            .iter()
+            .map(|it| format!("state_file = '{}'\n", it.path().join("state").display()));
+        let new = Self::new(head.collect(), setup, Config::new(setup.main), clock);
+        Self { directory, ..new }
     }
 
     #[cfg(feature = "redis")]
@@ -29,16 +36,16 @@ impl RulesFile {
         Self::new(
             format!("redis = '{url}'\nredis_prefix = '{prefix}'\nredis_deadline = '10s'\n"),
             setup,
+            Config::new(setup.main),
             clock,
         )
     }
 
-    fn new(head: String, setup: &Setup, clock: &ManualClock) -> Self {
-        let config = Config::new(setup.main);
+    fn new(head: String, setup: &Setup, config: Config, clock: &ManualClock) -> Self {
         let rules =
             Rules::builder().clock(clock.clone()).parse(&file(&head, setup, &config)).unwrap();
         let layer = prepared(rules.layer("both").unwrap());
-        Self { rules, layer, head, setup: *setup, config }
+        Self { rules, layer, head, setup: *setup, config, directory: None }
     }
 
     /// The verbs of `Rules::limit`.
@@ -102,6 +109,18 @@ impl Place for RulesFile {
             }
             Verb::Request(who, cost) => self.check("both", who, cost).0,
             Verb::Start(who, cost) => send(&self.layer, who, cost, Some(outstanding)),
+            Verb::Restart { down, quota } => {
+                let directory = Some(self.directory.take()?);
+                self.rules.save().unwrap();
+                *outstanding = Outstanding::at(outstanding.now + down);
+                let config =
+                    self.config.changed(Change::SetQuota(quota.unwrap_or(self.config.base.1)));
+                let (head, setup, clock) = (self.head.clone(), self.setup, &outstanding.clock);
+                // The old rules must let go of the file first.
+                *self = Self::new(String::new(), &setup, config.clone(), clock);
+                *self = Self { directory, ..Self::new(head, &setup, config, clock) };
+                Answer::DONE
+            }
             Verb::Reload(ref changes) => {
                 self.config = self.config.reloaded(changes);
                 self.rules.reload(&file(&self.head, &self.setup, &self.config)).unwrap();

@@ -1,7 +1,7 @@
 //! What a change of quota does to an account: no amnesty, and no trap.
 
 use super::account::{Account, Parts, State, TOKEN, Windows, div_ceil, least};
-use crate::verbs::{Kind, Nanos, UNLIMITED};
+use crate::verbs::{Kind, Nanos, Store, UNLIMITED};
 
 impl Account {
     /// What was spent stays spent, up to the new burst. Debt keeps its time under a slower quota, and
@@ -94,7 +94,13 @@ impl Account {
     pub fn cut_debt(&mut self, now: Nanos) {
         let is_deep = self.time_in_debt(now) > self.period;
         let excess = self.spent(now) - 2 * self.burst.min(u32::MAX.into()) * TOKEN;
-        let rounding = self.lean.pick(-1, 1) * self.precision() * self.rate();
+        let rounding = match self.lean.store {
+            Store::Memory => self.lean.pick(-1, 1) * self.precision() * self.rate(),
+            // It forgives whole tokens.
+            Store::Redis => {
+                self.lean.pick(-TOKEN, 0) * i128::from(self.is_continuous() && excess > 0)
+            }
+        };
         match &mut self.state {
             State::Log(times) if is_deep => *times = vec![now; self.count as usize],
             State::Windows(_) if excess > 0 => self.state = self.filled(now, 2 * self.burst),

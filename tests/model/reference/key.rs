@@ -20,7 +20,11 @@ pub struct Key {
     pub blocked_until: Nanos,
     /// Whether only running out caused the block.
     is_lockout: bool,
+    /// The end of the latest `block_for`.
+    barred_until: Nanos,
     has_left_a_log: bool,
+    /// Whether all that can be told is the most that remains.
+    is_vague: bool,
     /// How often its quota has changed.
     pub moves: usize,
     /// Names the last thing that was done to the account.
@@ -59,7 +63,9 @@ impl Key {
             set_aside,
             blocked_until: 0,
             is_lockout: false,
+            barred_until: 0,
             has_left_a_log: false,
+            is_vague: false,
             moves: 0,
             edit: 0,
         }
@@ -89,11 +95,10 @@ impl Key {
         self.has_left_a_log |= are_logs[0] && !is_same_log;
         // Redis merges windows and keeps old entries, so only the least that is spent can be told.
         let is_merged = !self.set_aside.is_empty() || (are_logs[1] && self.has_left_a_log);
-        if old.lean.knows_more()
-            && is_merged
-            && matches!(new.state, State::Windows(_) | State::Log(_))
-        {
-            self.account.spend(now, new.burst);
+        let has_shape = matches!(new.state, State::Windows(_) | State::Log(_));
+        self.is_vague |= old.lean.store == Store::Redis && is_merged && has_shape;
+        if self.is_vague && old.lean.is_strict {
+            self.account.spend(now, new.burst.min(u32::MAX.into()));
         }
 
         let is_cut = |account: &Account| account.is_cut_in(&self.account, now);
@@ -101,7 +106,10 @@ impl Key {
         for earlier in self.set_aside.iter_mut().filter(|it| it.account.period == new.period) {
             earlier.is_cut &= is_cut(&earlier.account);
         }
-        if !old.is_idle(now) && !is_same_log && old.kind != Kind::Concurrency {
+        if !old.is_idle(now)
+            && (!is_same_log || old.lean.knows_more())
+            && old.kind != Kind::Concurrency
+        {
             // If an earlier account holds just as much, rounding decides.
             let is_cut =
                 old.lean.pick(is_cut(&old), old.is_cut_in(&old.carried_into(new, now), now));
@@ -117,7 +125,7 @@ impl Key {
     }
 
     pub fn reset(&mut self) {
-        self.blocked_until = 0;
+        (self.blocked_until, self.barred_until) = (0, 0);
         if self.account.kind != Kind::Concurrency {
             self.account = Account::new(self.account.setting, self.account.lean);
             self.set_aside.clear();
@@ -128,6 +136,7 @@ impl Key {
         if time > 0 {
             self.is_lockout = is_lockout && (self.is_lockout || self.blocked_until <= now);
             self.blocked_until = self.blocked_until.max(now + time);
+            self.barred_until = self.barred_until.max(if is_lockout { 0 } else { now + time });
         }
     }
 
@@ -149,8 +158,10 @@ impl Key {
     pub fn give_back(&mut self, now: Nanos, refund: impl FnOnce(&mut Account)) {
         let before = self.account.spent(now);
         refund(&mut self.account);
-        if self.is_lockout && self.account.spent(now) < before && self.account.remaining(now) > 0 {
-            self.blocked_until = 0;
+        // Only Redis keeps a lockout apart from a block that overlaps it.
+        let can_lift = self.is_lockout || self.account.lean.store == Store::Redis;
+        if can_lift && self.account.spent(now) < before && self.account.remaining(now) > 0 {
+            self.blocked_until = self.barred_until;
         }
     }
 
@@ -210,7 +221,7 @@ impl Key {
 
     pub fn budget(&self, now: Nanos) -> Answer {
         let blocked = (self.blocked_until - now).max(0);
-        Answer::DONE
+        Answer { is_vague: self.is_vague, ..Answer::DONE }
             .with("limit", self.account.limit())
             .with("remaining", if blocked > 0 { 0 } else { self.account.remaining(now) })
             .with("reset_after", self.account.reset_after(now).max(blocked))

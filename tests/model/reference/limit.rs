@@ -70,7 +70,8 @@ impl Limit {
             {
                 self.keys[key] = self.look(Who { key, tier: self.keys[key].tier }, now);
             }
-            if old.shadow && !self.config.shadow {
+            // And it cuts debt only then.
+            if old.shadow && !self.config.shadow && !self.keys[key].account.lean.knows_more() {
                 self.keys[key].cut_debt(now);
             }
         }

@@ -97,12 +97,7 @@ impl Model {
 
     /// Each key, in the tier that it is in.
     pub fn everybody(&self) -> Vec<Who> {
-        self.main
-            .keys
-            .iter()
-            .enumerate()
-            .map(|(key, state)| Who { key, tier: state.tier })
-            .collect()
+        (0..KEYS).map(|key| Who { key, tier: self.main.keys[key].tier }).collect()
     }
 
     pub fn wait(&self, who: Who, cost: i128) -> Option<Nanos> {
@@ -171,12 +166,8 @@ impl Model {
             Verb::Hold(who, cost) => {
                 let (answer, wait) = self.take(who, cost, 0);
                 if !answer.is_refusal() {
-                    let after = self.main.look(who, now);
-
-                    self.tabs.push((
-                        self.main.resolved(who),
-                        wait.map(|_| Charge::new(cost, now, after)),
-                    ));
+                    let charge = wait.map(|_| Charge::new(cost, now, self.main.look(who, now)));
+                    self.tabs.push((self.main.resolved(who), charge));
                 }
                 return answer;
             }
@@ -303,6 +294,7 @@ impl Model {
         let Reservation { key, due, before, after } = take_nth(&mut self.reservations, nth);
         let key = &mut self.main.keys[key];
         let is_untouched = (key.edit, key.moves) == (after.edit, after.moves);
+        // The library may instead go by whether the account is as the reservation left it.
         let difference = key.account.spent(self.now) - after.account.spent(self.now);
         let seems_so = (key.moves == after.moves && difference.abs() < TOKEN / 2)
             || (key.moves > after.moves
@@ -320,9 +312,10 @@ impl Model {
     /// Charges both limits, or neither.
     fn start(&mut self, who: Who, cost: i128) -> Answer {
         let (now, costs, shadow) = (self.now, [cost, cost.min(1)], self.main.config.shadow);
-        // A limit in shadow mode is asked only once the others have admitted.
+        // A local limit in shadow mode is asked only once the others have admitted.
+        let is_asked = !shadow || self.lean.store == Store::Redis;
         let keys = [
-            self.main.enter(who, if shadow { 0 } else { cost }, now),
+            self.main.enter(who, if is_asked { cost } else { 0 }, now),
             self.second.look(EVERYONE, now),
         ];
         // Of two that tie, either may be named.
