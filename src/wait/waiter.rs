@@ -85,7 +85,13 @@ impl<'a> Place<'a> {
             let look = budget.run(Op::Look { cost, max_wait, ahead });
             let expected_wait = match look.verdict.refusal {
                 None | Some(Reason::TooManyInFlight) => look.receipt.due.saturating_sub(look.now),
-                Some(Reason::QueueFull) if matches!(sleeper, Sleeper::Transfer(_)) => 0,
+                Some(Reason::QueueFull | Reason::Blocked)
+                    if matches!(sleeper, Sleeper::Transfer(_)) =>
+                {
+                    0
+                }
+                // A look at a rate has already allowed for the wait that a block adds.
+                _ if !budget.gives_permits => return Err(look.verdict),
                 _ => blocked_for(&look.verdict).filter(|&w| w <= max_wait).ok_or(look.verdict)?,
             };
             let deadline = look.now.max(now).saturating_add(max_wait);

@@ -320,3 +320,10 @@ fn a_racing_check_gets_nothing_of_what_is_freed_for_several_waiters() {
         }
     });
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_leaky_buckets_depth_bounds_its_queue_during_a_block() {
+    let limiter = direct(LeakyBucket::new(quota("3/s")));
+    limiter.block_for(secs(1));
+    assert_eq!(timings([3, 1].map(|cost| limiter.acquire(cost))).await, [Ok(1_000), Err(0)]);
+}
