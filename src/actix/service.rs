@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 
 use actix_web::body::EitherBody;
 use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
-use actix_web::{HttpMessage, HttpRequest};
+use actix_web::{HttpMessage, HttpRequest, HttpResponse};
 use pin_project_lite::pin_project;
 
 use super::body::{OnResponse, ResponseBody};
@@ -49,22 +49,32 @@ where
 
     forward_ready!(inner);
 
-    #[inline]
+    #[inline(always)]
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let head = request.request();
-        let action = match self.settings.admit_quickly(head) {
-            true => Ok(Action::Proceed(None)),
-            false => self.settings.decide(head, Some(head)),
-        };
-        let state = match action {
-            Ok(Action::Proceed(mut on_response)) => {
-                if let Some(on_response) = &mut on_response {
-                    on_response.tell_handler(&mut *request.extensions_mut());
-                }
-                State::Called { future: self.inner.call(request), on_response }
+        if self.settings.admit_quickly(request.request()) {
+            return ResponseFuture { state: State::Admitted { future: self.inner.call(request) } };
+        }
+        self.decide_and_call(request)
+    }
+}
+
+impl<S> RateLimitService<S> {
+    #[inline(never)]
+    fn decide_and_call<B: 'static>(
+        &self,
+        request: ServiceRequest,
+    ) -> ResponseFuture<S::Future, B, S::Error>
+    where
+        S: Service<ServiceRequest, Response = ServiceResponse<B>> + 'static,
+    {
+        let state = match self.settings.decide(request.request(), Some(request.request())) {
+            Ok(Action::Proceed(None)) => State::Admitted { future: self.inner.call(request) },
+            Ok(Action::Proceed(Some(mut on_response))) => {
+                on_response.tell_handler(&mut *request.extensions_mut());
+                State::Called { future: self.inner.call(request), on_response: Some(on_response) }
             }
             Ok(Action::Respond(response)) => {
-                State::Answered { response: Some(request.into_response(*response)) }
+                State::Answered { answer: Some((request.into_parts().0, response)) }
             }
             Err(deferred) => {
                 let service =
@@ -74,9 +84,7 @@ where
         };
         ResponseFuture { state }
     }
-}
 
-impl<S> RateLimitService<S> {
     async fn hold<B>(
         self,
         deferred: Box<Deferred>,
@@ -102,7 +110,11 @@ impl<S> RateLimitService<S> {
     }
 }
 
-#[inline]
+#[inline(always)]
+fn unchanged<B>(response: ServiceResponse<B>) -> Response<B> {
+    response.map_body(|_, body| EitherBody::left(ResponseBody::new(body, None)))
+}
+
 fn finish<B, E>(
     on_response: Option<Box<OnResponse>>,
     result: Result<ServiceResponse<B>, E>,
@@ -136,8 +148,10 @@ pin_project! {
 pin_project! {
     #[project = Projected]
     enum State<F, B, E> {
+        Admitted { #[pin] future: F },
+        // As `Admitted`, with something to do on the response.
         Called { #[pin] future: F, on_response: Option<Box<OnResponse>> },
-        Answered { response: Option<ServiceResponse> },
+        Answered { answer: Option<(HttpRequest, Box<HttpResponse>)> },
         Held { future: Pin<Box<dyn Future<Output = Result<Response<B>, E>>>> },
     }
 }
@@ -145,16 +159,33 @@ pin_project! {
 impl<F: Future<Output = Result<ServiceResponse<B>, E>>, B, E> Future for ResponseFuture<F, B, E> {
     type Output = Result<Response<B>, E>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.project().state.project() {
+        let mut state = self.project().state;
+        match state.as_mut().project() {
+            Projected::Admitted { future } => future.poll(context).map_ok(unchanged),
+            _ => state.poll_the_rest(context),
+        }
+    }
+}
+
+impl<F: Future<Output = Result<ServiceResponse<B>, E>>, B, E> State<F, B, E> {
+    /// Out of line, which spares a plain admission's response a copy.
+    #[inline(never)]
+    fn poll_the_rest(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Response<B>, E>> {
+        match self.project() {
+            Projected::Admitted { future } => future.poll(context).map_ok(unchanged),
             // Nothing is left to send: a request with a shared limit is `Held`.
             Projected::Called { future, on_response } => {
                 future.poll(context).map(|result| Ok(finish(on_response.take(), result)?.0))
             }
-            Projected::Answered { response } => {
-                let response = response.take().expect("a future is not polled after it is ready");
-                Poll::Ready(Ok(response.map_into_right_body()))
+            Projected::Answered { answer } => {
+                let (request, response) =
+                    answer.take().expect("a future is not polled after it is ready");
+                Poll::Ready(Ok(ServiceResponse::new(request, *response).map_into_right_body()))
             }
             Projected::Held { future } => future.as_mut().poll(context),
         }
