@@ -23,13 +23,16 @@ const COLOURS: [(&str, RGBColor); 3] = [
 
 /// A bar from 1× for each row that governor is in: to the right where we win, to the left where we lose.
 pub fn speedups(rows: &[Row], path: &Path) -> Drawn {
-    let rows: Vec<_> = rows.iter().rev().filter(|row| row.speedup(GOVERNOR).is_some()).collect();
-    let most = rows.iter().filter_map(|row| row.speedup(GOVERNOR)).fold(2.0, f64::max);
-    let area = SVGBackend::new(path, (920, 100 + 28 * rows.len() as u32)).into_drawing_area();
+    // Each size has a row of its own in the tables. Only their means are drawn.
+    let at_best = |row: &Row| row.speedup(GOVERNOR_AHASH).or(row.speedup(GOVERNOR));
+    let single = rows.iter().rev().filter(|row| row.series.is_none());
+    let rows: Vec<_> = single.filter_map(|row| Some((&row.label, at_best(row)?))).collect();
+    let most = rows.iter().map(|&(_, ratio)| ratio).fold(2.0, f64::max);
+    let area = SVGBackend::new(path, (920, 100 + 22 * rows.len() as u32)).into_drawing_area();
     area.fill(&WHITE)?;
     let ticks = (-1..=most.log2().ceil() as i32).map(|power| f64::from(power).exp2()).collect();
     let mut chart = ChartBuilder::on(&area)
-        .caption("How many times as fast tickgate is", (FONT, 22))
+        .caption("How many times as fast as governor with ahash", (FONT, 22))
         .margin(12)
         .margin_left(370)
         .x_label_area_size(28)
@@ -44,35 +47,20 @@ pub fn speedups(rows: &[Row], path: &Path) -> Drawn {
         .x_label_formatter(&|ratio| format!("{ratio}×"))
         .draw()?;
     let text = |side| TextStyle::from((FONT, 15)).pos(Pos::new(side, VPos::Center));
-    for (nth, row) in rows.iter().enumerate() {
+    for (nth, (label, _)) in rows.iter().enumerate() {
         let (left, y) = chart.backend_coord(&(0.5, nth as f64 + 0.5));
-        area.draw_text(&row.label.replace('`', ""), &text(HPos::Right), (left - 8, y))?;
+        area.draw_text(&label.replace('`', ""), &text(HPos::Right), (left - 8, y))?;
     }
-    for ((peer, colour), top) in COLOURS[1..].iter().copied().zip([0.9, 0.5]) {
-        let bars = || {
-            rows.iter()
-                .enumerate()
-                .filter_map(|(nth, row)| Some((row.speedup(peer)?, nth as f64 + top)))
-        };
-        chart
-            .draw_series(
-                bars().map(|(ratio, y)| {
-                    Rectangle::new([(1.0, y), (ratio, y - 0.38)], colour.filled())
-                }),
-            )?
-            .label(format!("as {peer}"))
-            .legend(move |(x, y)| Rectangle::new([(x, y - 5), (x + 14, y + 5)], colour.filled()));
-        let small = TextStyle::from((FONT, 13)).pos(Pos::new(HPos::Left, VPos::Center));
-        chart.draw_series(bars().map(|(ratio, y)| {
-            Text::new(format!("{ratio:.2}"), (ratio.max(1.0) * 1.03, y - 0.19), &small)
-        }))?;
-    }
+    let bars = || rows.iter().enumerate().map(|(nth, &(_, ratio))| (ratio, nth as f64 + 0.5));
+    chart.draw_series(bars().map(|(ratio, y)| {
+        let (_, colour) = COLOURS[if ratio < 1.0 { 2 } else { 0 }];
+        Rectangle::new([(1.0, y + 0.35), (ratio.max(0.5), y - 0.35)], colour.filled())
+    }))?;
+    let left = text(HPos::Left);
     chart
-        .configure_series_labels()
-        .position(SeriesLabelPosition::UpperRight)
-        .label_font((FONT, 15))
-        .background_style(WHITE)
-        .draw()?;
+        .draw_series(bars().map(|(ratio, y)| {
+            Text::new(format!("{ratio:.2}"), (ratio.max(1.0) * 1.03, y), &left)
+        }))?;
     Ok(area.present()?)
 }
 

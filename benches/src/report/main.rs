@@ -5,6 +5,7 @@
 mod charts;
 mod growth;
 mod throughput;
+mod whole_table;
 
 use std::error::Error;
 use std::fmt::Write;
@@ -24,12 +25,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     // First, while the process has freed nothing that it could use again.
     let memory = if is_wanted("Memory") { growth::memory() } else { String::new() };
     let growth = if is_wanted("Growth") { growth::slowest_check() } else { String::new() };
+    let whole = if is_wanted("Whole tables") { whole_table::times() } else { String::new() };
     let works = work::all()
         .into_iter()
         .filter(|work| is_wanted(&format!("{}: {}", work.section, work.label())));
     let rows = throughput::with_means(works.map(|work| throughput::measure(&work)).collect());
     if !filters.is_empty() {
-        print!("{memory}{growth}{}", throughput::markdown(&rows));
+        print!("{memory}{growth}{whole}{}", throughput::markdown(&rows));
         return Ok(());
     }
     let latencies = latency::measure("");
@@ -39,9 +41,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     charts::tails(&latencies, &docs.join("latency.svg"))?;
     let gigahertz = (1u64 << 40) as f64 / TSC.delta_as_nanos(0, 1 << 40) as f64;
     let mut text = format!("Measured on {} cores, with a TSC of {gigahertz:.2} GHz.\n\n", cores());
-    writeln!(text, "![How many times as fast as governor tickgate is](speed.svg)\n")?;
+    writeln!(text, "![How many times as fast as governor with ahash tickgate is](speed.svg)\n")?;
     write!(text, "{}", throughput::markdown(&rows))?;
-    writeln!(text, "### Memory\n\n{memory}\n### Growth\n\n{growth}\n### Latency\n")?;
+    writeln!(text, "### Memory\n\n{memory}\n### Growth\n\n{growth}")?;
+    writeln!(text, "### Whole tables\n\n{whole}\n### Latency\n")?;
     writeln!(text, "![Latency by percentile](latency.svg)\n\n{}", latency::markdown(&latencies))?;
 
     let page = docs.join("performance.md");

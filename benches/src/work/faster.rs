@@ -1,4 +1,4 @@
-//! The opt-in paths past the floor: leases, batches and the cached clock.
+//! The opt-in paths past the floor: stripes, leases, batches and the cached clock.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tickgate::{Clock, Limiter};
 use super::alone_and_together;
 use super::direct::warmed;
 use super::keys::{MILLION, number};
-use super::peers::{GOVERNOR, Limit, TICKGATE};
+use super::peers::{GOVERNOR, GOVERNOR_AHASH, Limit, TICKGATE};
 use crate::harness::{Contender, Expect, Work, below};
 
 const SECTION: &str = "Faster paths";
@@ -17,6 +17,7 @@ const LEASE: u64 = 256;
 const BATCH: usize = 32;
 
 pub fn works() -> Vec<Work> {
+    let striped = alone_and_together(|| Work::new(SECTION, "Striped", striped).with_latency());
     let lease = alone_and_together(|| Work::new(SECTION, format!("A lease of {LEASE}"), lease));
     let batches = [("1,000", 1_000), ("1 million", MILLION)].map(|(name, keys)| {
         Work::new(
@@ -30,13 +31,19 @@ pub fn works() -> Vec<Work> {
         .map(|(name, limit, expect)| {
             Work::new(SECTION, format!("Cached clock, {name}"), move || cached(limit, expect))
         });
-    lease.chain(batches).chain(cached).collect()
+    striped.chain(lease).chain(batches).chain(cached).collect()
 }
 
 fn governor(limit: Limit, expect: Expect) -> Contender {
     warmed(GOVERNOR, expect, RateLimiter::direct(limit.governor()), |limiter| {
         limiter.check().is_ok()
     })
+}
+
+fn striped() -> Vec<Contender> {
+    let limiter = Limiter::builder(Limit::OPEN.quota()).striped(true).build();
+    let ours = warmed(TICKGATE, Expect::Admit, limiter, |limiter| limiter.check().is_ok());
+    vec![ours, governor(Limit::OPEN, Expect::Admit)]
 }
 
 fn lease() -> Vec<Contender> {
@@ -55,7 +62,7 @@ fn batch(keys: usize) -> Vec<Contender> {
         let mut rng = fastrand::Rng::with_seed(seed);
         std::array::from_fn::<_, BATCH, _>(|_| number(below(keys, rng.u64(..))))
     };
-    let (ours, governor) = (Limit::DEEP.keyed::<u64>(), RateLimiter::keyed(Limit::DEEP.governor()));
+    let (ours, governor) = (Limit::DEEP.keyed::<u64>(), Limit::DEEP.governor_ahash());
     assert!(
         (0..keys)
             .map(number)
@@ -66,7 +73,7 @@ fn batch(keys: usize) -> Vec<Contender> {
             limiter.check_batch(picked(seed).iter().map(|key| (key, 1)), &mut [false; BATCH])
                 == BATCH
         }),
-        Contender::new(GOVERNOR, Expect::Admit, governor, move |limiter, seed| {
+        Contender::new(GOVERNOR_AHASH, Expect::Admit, governor, move |limiter, seed| {
             picked(seed).iter().all(|key| limiter.check_key(key).is_ok())
         }),
     ]

@@ -3,12 +3,13 @@
 mod algorithms;
 mod direct;
 mod faster;
+mod features;
 mod floors;
 mod http;
 mod keyed;
 pub mod keys;
 pub mod peers;
-mod sizes;
+pub mod sizes;
 
 use crate::harness::{Work, cores};
 
@@ -20,6 +21,7 @@ pub fn all() -> Vec<Work> {
         keyed::works,
         faster::works,
         algorithms::works,
+        features::works,
         http::works,
     ]
     .into_iter()
