@@ -199,6 +199,7 @@ where
         self.supply.reaches(word.saturating_sub(self.units(self.depth)))
     }
 
+    #[inline(always)]
     fn full_at(&self, word: Word) -> Nanos {
         self.supply.reaches(word)
     }
@@ -222,26 +223,32 @@ impl Pack for Bucket {
 }
 
 #[cfg(feature = "calendar")]
-pub(super) type CalendarWindow = Bucket<Calendar>;
+pub(crate) type CalendarWindow = Bucket<Calendar>;
 
 #[cfg(feature = "calendar")]
 impl CalendarWindow {
     pub(super) fn zone(&self) -> super::zone::Zone {
         self.supply.zone()
     }
+
+    /// The same rule, quick in the window of `now`. `None` if it is that already.
+    pub(super) fn remembering(self, now: Nanos) -> Option<Self> {
+        Some(Self { supply: self.supply.remembering(now), ..self }).filter(|new| *new != self)
+    }
 }
 
 #[cfg(feature = "calendar")]
 impl Pack for CalendarWindow {
+    #[inline]
     fn pack(&self) -> Packed {
-        let [origin, windows, step, first] = self.supply.pack();
-        [Tag::Calendar.with([]), origin, windows, step, first, 0, 0]
+        let [origin, windows, step, first, latest] = self.supply.pack();
+        [Tag::Calendar.with([]), origin, windows, step, first, latest, 0]
     }
 
     #[inline]
     fn unpack(parts: Packed) -> Option<Self> {
-        let [head, origin, windows, step, first, ..] = parts;
-        let supply = |[]: [u8; 0]| Calendar::unpack([origin, windows, step, first]);
+        let [head, origin, windows, step, first, latest, _] = parts;
+        let supply = |[]: [u8; 0]| Calendar::unpack([origin, windows, step, first, latest]);
         Some(Self::stepped(Tag::Calendar.open(head).map(supply)?, step))
     }
 }

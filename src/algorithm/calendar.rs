@@ -7,7 +7,9 @@ use super::supply::Supply;
 use super::zone::Zone;
 use crate::error::ConfigError;
 use crate::quota::{DAY, MONTH, Quota, YEAR};
-use crate::time::Nanos;
+use crate::time::{Nanos, SECOND};
+
+const MINUTE: Nanos = 60 * SECOND;
 
 /// The length of a window.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,7 +50,6 @@ impl Windows {
     }
 
     /// The window that holds this Unix time.
-    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     pub(super) fn around(&self, unix: Nanos) -> Range<Nanos> {
         let index = self.index(unix.into());
         let [start, end] = [index, index + 1].map(|index| clamp(self.start(index)));
@@ -90,12 +91,54 @@ pub(crate) struct Calendar {
     /// The window that it counts from.
     first: i64,
     step: u64,
+    latest: Latest,
+}
+
+/// A window whose bounds are known with no look at the calendar. It is one integer, so that it can
+/// be replaced while checks go on. From the top: its start and length in minutes, and its number
+/// after the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Latest(u64);
+
+impl Latest {
+    /// Holds no time if the window does not fit.
+    fn new(Range { start, end }: Range<Nanos>, nth: i64) -> Self {
+        let (from, length) = (start / MINUTE, (end - start) / MINUTE);
+        let is_whole = from * MINUTE == start && length * MINUTE == end - start;
+        let nth =
+            u16::try_from(nth).ok().filter(|_| is_whole && from < 1 << 28 && length < 1 << 20);
+        Self(nth.map_or(0, |nth| from << 36 | length << 16 | u64::from(nth)))
+    }
+
+    #[inline(always)]
+    fn nth_at(self, unix: Nanos) -> Option<u64> {
+        let (from, length) = (self.0 >> 36, (self.0 >> 16) & ((1 << 20) - 1));
+        (unix.wrapping_sub(from * MINUTE) < length * MINUTE).then_some(self.0 & 0xffff)
+    }
 }
 
 impl Calendar {
     pub(super) fn new(windows: Windows, step: u64, now: Nanos, wall_offset: i64) -> Self {
-        let calendar = Self { origin: wall_offset.wrapping_neg() as u64, windows, first: 0, step };
-        Self { first: calendar.index(now), ..calendar }
+        let calendar = Self {
+            origin: wall_offset.wrapping_neg() as u64,
+            windows,
+            first: 0,
+            step,
+            latest: Latest::default(),
+        };
+        Self { first: calendar.index(now), ..calendar }.remembering(now)
+    }
+
+    pub(super) fn remembering(self, now: Nanos) -> Self {
+        let unix = now.wrapping_sub(self.origin);
+        let new =
+            || Latest::new(self.windows.around(unix), self.windows.index(unix.into()) - self.first);
+        Self { latest: self.latest.nth_at(unix).map_or_else(new, |_| self.latest), ..self }
+    }
+
+    #[inline(never)]
+    fn windows_since_first(self, now: Nanos) -> u64 {
+        (self.index(now) - self.first).max(0) as u64
     }
 
     fn index(&self, now: Nanos) -> i64 {
@@ -106,29 +149,36 @@ impl Calendar {
         self.windows.zone
     }
 
-    pub(super) fn pack(&self) -> [u64; 4] {
+    #[inline]
+    pub(super) fn pack(&self) -> [u64; 5] {
         let (unit, count) = match self.windows.length {
             Length::Days(count) => (0, count),
             Length::Weeks(count) => (1, count),
             Length::Months(count) => (2, count),
         };
         let windows = u64::from(self.windows.zone.0) << 32 | unit << 16 | u64::from(count);
-        [self.origin, windows, self.step, self.first as u64]
+        [self.origin, windows, self.step, self.first as u64, self.latest.0]
     }
 
-    pub(super) fn unpack([origin, windows, step, first]: [u64; 4]) -> Self {
-        let unit =
-            [Length::Days, Length::Weeks, Length::Months][usize::from((windows >> 16) as u8)];
-        let windows = Windows { length: unit(windows as u16), zone: Zone((windows >> 32) as u32) };
-        Self { origin, windows, first: first as i64, step }
+    #[inline]
+    pub(super) fn unpack([origin, windows, step, first, latest]: [u64; 5]) -> Self {
+        let (unit, count) = ((windows >> 16) as u8, windows as u16);
+        let length = match unit {
+            0 => Length::Days(count),
+            1 => Length::Weeks(count),
+            _ => Length::Months(count),
+        };
+        let windows = Windows { length, zone: Zone((windows >> 32) as u32) };
+        Self { origin, windows, first: first as i64, step, latest: Latest(latest) }
     }
 }
 
 impl Supply for Calendar {
-    #[inline(never)]
+    #[inline(always)]
     fn at(&self, now: Nanos) -> u64 {
-        let issued = ((self.index(now) - self.first).max(0) as u64).saturating_mul(self.step);
-        issued.min(MAX_WORD - self.step)
+        let nth = self.latest.nth_at(now.wrapping_sub(self.origin));
+        let nth = nth.unwrap_or_else(|| self.windows_since_first(now));
+        nth.saturating_mul(self.step).min(MAX_WORD - self.step)
     }
 
     #[inline(never)]

@@ -28,7 +28,7 @@ mod zone;
 pub(crate) use any::Unlimited;
 pub(crate) use bucket::Bucket;
 #[cfg(feature = "calendar")]
-use bucket::CalendarWindow;
+pub(crate) use bucket::CalendarWindow;
 pub(crate) use carry::{Account, State};
 pub(crate) use in_flight::InFlight;
 pub(crate) use log::{Log, LogRule};

@@ -52,6 +52,8 @@ pub(crate) struct Receipt {
     pub(crate) cost: u64,
     /// When the request may go.
     pub(crate) due: Nanos,
+    /// If the charge started a lockout, when the block that was there before it ends.
+    pub(crate) was_blocked_until: Nanos,
 }
 
 /// An op's decision.
@@ -162,7 +164,10 @@ impl Step {
         due: Nanos,
         refusal: Option<Reason>,
     ) -> Self {
-        Self { receipt: Receipt { before, after, version, cost, due }, refusal }
+        Self {
+            receipt: Receipt { before, after, version, cost, due, was_blocked_until: 0 },
+            refusal,
+        }
     }
 }
 

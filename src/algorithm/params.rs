@@ -30,7 +30,7 @@ pub(crate) struct Params {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Correction {
     None,
-    /// The clocks have drifted apart. The words can stay as they are under these parameters.
+    /// The clocks have drifted apart, or a calendar's next window has come. The words can stay as they are under these parameters.
     Shift(Params),
     /// The wall clock has stepped, or the horizon is near. The words must be carried over.
     Restart,
@@ -127,17 +127,20 @@ impl Params {
     }
 
     /// Whether both are for one setting, whenever they started.
+    #[inline]
     pub(crate) fn is_same_setting(&self, other: &Self) -> bool {
-        let timeless = |params: &Self| {
-            let mut rule = params.rule;
-            rule[1] = 0;
-            #[cfg(feature = "calendar")]
-            if let Some(AnyRule::Calendar(_)) = params.word_rule() {
-                rule[4] = 0;
-            }
-            (rule, params.count, params.period)
-        };
-        timeless(self) == timeless(other)
+        // A calendar rule also holds the window that it counts from, and the latest one.
+        let fixed = if self.is_calendar() { 2..4 } else { 2..7 };
+        (self.rule[0], self.count, self.period) == (other.rule[0], other.count, other.period)
+            && fixed.into_iter().all(|nth| self.rule[nth] == other.rule[nth])
+    }
+
+    #[inline]
+    fn is_calendar(&self) -> bool {
+        #[cfg(feature = "calendar")]
+        return super::CalendarWindow::unpack(self.rule).is_some();
+        #[cfg(not(feature = "calendar"))]
+        false
     }
 
     /// The reading at which this rule is in the same window as one with `wall_offset` is at `now`.
@@ -184,10 +187,15 @@ impl Params {
         // A window that has been charged is never left for the one before it. The shift can wait.
         let goes_back =
             rule.with_spent(0, now.saturating_add_signed(shift)) < rule.with_spent(0, last_used);
-        if shift.unsigned_abs() < TOLERANCE || goes_back {
-            Correction::None
-        } else {
-            Correction::Shift(self.moved_by(shift))
+        match rule {
+            _ if shift.unsigned_abs() >= TOLERANCE && !goes_back => {
+                Correction::Shift(self.moved_by(shift))
+            }
+            #[cfg(feature = "calendar")]
+            AnyRule::Calendar(window) => (window.remembering(now)).map_or(Correction::None, |it| {
+                Correction::Shift(Self { rule: it.pack(), ..*self })
+            }),
+            _ => Correction::None,
         }
     }
 }

@@ -1,7 +1,5 @@
 //! What every algorithm whose state is one word can do.
 
-use std::array;
-
 use crate::time::Nanos;
 
 /// All that is remembered of one budget. The top bit belongs to storage, and is zero here.
@@ -52,7 +50,12 @@ impl Tag {
 
     #[inline(always)]
     pub(super) fn open<const N: usize>(self, head: u64) -> Option<[u8; N]> {
-        (head as u8 == self as u8).then(|| array::from_fn(|nth| (head >> (8 * (nth + 1))) as u8))
+        let (mut fields, mut nth) = ([0; N], 0);
+        while nth < N {
+            fields[nth] = (head >> (8 * (nth + 1))) as u8;
+            nth += 1;
+        }
+        if head as u8 == self as u8 { Some(fields) } else { None }
     }
 }
 

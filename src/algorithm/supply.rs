@@ -98,15 +98,17 @@ impl Supply for Steady {
         self.after(self.elapsed(now))
     }
 
-    #[inline]
+    #[inline(always)]
     fn reaches(&self, units: u64) -> Nanos {
+        // Neither divisor is zero. Saying so leaves no panic, so an unused result costs nothing.
+        let (step, multiplier) = (self.step.max(1), self.multiplier.max(1));
         // A division takes as long as a whole check.
-        let steps = if self.step == 1 { units } else { units.div_ceil(self.step) };
+        let steps = if step == 1 { units } else { units.div_ceil(step) };
         let steps = u128::from(steps) << (self.shift % 64);
-        let product = steps.checked_mul(1 << (64 - TIME_SHIFT));
-        product.map_or(Nanos::MAX, |product| {
-            self.instant(saturate(product.div_ceil(self.multiplier.into())))
-        })
+        match steps.checked_mul(1 << (64 - TIME_SHIFT)) {
+            Some(product) => self.instant(saturate(product.div_ceil(multiplier.into()))),
+            None => Nanos::MAX,
+        }
     }
 
     fn has_stepped(&self, then: Nanos, now: Nanos) -> bool {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::any::AnyRule;
+use super::bucket::Bucket;
 use super::rule::{Pack, Packed, Rule, Word};
 use crate::time::Nanos;
 
@@ -143,15 +144,32 @@ impl Verdict {
         }
     }
 
+    // A bucket's figures are inlined, so that the compiler can drop those that nobody reads.
+
     #[inline(always)]
     pub(crate) fn remaining(&self) -> u64 {
+        match <Bucket>::unpack(self.rule) {
+            Some(rule) => rule.remaining(self.word, self.now),
+            None => self.any_remaining(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn reset_after(&self) -> Nanos {
+        match <Bucket>::unpack(self.rule) {
+            Some(rule) => rule.full_at(self.word).saturating_sub(self.now),
+            None => self.any_reset_after(),
+        }
+    }
+
+    fn any_remaining(self) -> u64 {
         match self.basis() {
             Basis::Rule(rule) => rule.remaining(self.word, self.now),
             Basis::Figures(figures) => figures.remaining,
         }
     }
 
-    pub(crate) fn reset_after(&self) -> Nanos {
+    fn any_reset_after(self) -> Nanos {
         match self.basis() {
             Basis::Rule(rule) => rule.full_at(self.word).saturating_sub(self.now),
             Basis::Figures(figures) => figures.reset_after,

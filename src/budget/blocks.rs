@@ -101,6 +101,16 @@ impl Budgets {
         match op {
             // A waiter's reservation can still move, so its queue decides when it serves it.
             Op::Serve { .. } => {}
+            // Only the lockout that this charge started goes with it.
+            Op::Undo(of) => {
+                let (own_end, until) = (of.due + self.lockout(), of.was_blocked_until);
+                let undo = |block: Block| {
+                    if block.until == own_end { Block { until, ..block } } else { block }
+                };
+                self.edit_block(key, false, |block| {
+                    block.map(undo).filter(|it| it.until > outcome.now)
+                });
+            }
             _ if op.spends_or_asks() => _ = self.lock_out_if_spent(key, outcome),
             _ if outcome.verdict.remaining() > 0 && is_locked_out() => {
                 self.edit_block(key, false, |block| block.filter(|block| !block.is_lockout));
@@ -115,7 +125,7 @@ impl Budgets {
         key: Option<Fingerprint>,
         outcome: &mut Outcome,
     ) -> bool {
-        let (time, verdict) = (self.lockout(), outcome.verdict);
+        let (time, verdict) = (self.lockout(), &outcome.verdict);
         if time == 0 || !outcome.changed() || outcome.remaining_when_due() > 0 {
             return false;
         }
@@ -128,6 +138,7 @@ impl Budgets {
             retry_after: verdict.retry_after().map(|wait| wait.max(left)),
         };
         outcome.verdict = Verdict::of(figures, None);
+        outcome.receipt.was_blocked_until = self.group().blocked_until(key);
         self.add_block(key, Block { until, is_lockout: true })
     }
 

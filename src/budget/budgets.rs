@@ -10,8 +10,9 @@ use super::overrides::Place;
 use super::params::{BLOCKED, Version, VersionedParams};
 use super::stripes::{Stripes, for_any_receipt};
 use super::word::{LoadedWord, Reading};
-use crate::algorithm::Outcome;
-use crate::algorithm::{Algorithm, InFlight, LogRule, Op, Pack, Params, Rule, Unlimited, Verdict};
+use crate::algorithm::{
+    Algorithm, Bucket, InFlight, LogRule, Op, Outcome, Pack, Params, Rule, Unlimited, Verdict,
+};
 use crate::clock::Clock;
 use crate::error::ConfigError;
 use crate::key::Fingerprint;
@@ -182,11 +183,23 @@ impl Budgets {
     }
 
     /// Runs `op` on the key's word, wherever that is, and does nothing else.
+    #[inline(always)]
     pub(super) fn run_on_word(&self, key: Option<Fingerprint>, op: Op) -> Outcome {
         loop {
-            let outcome = match key.zip(self.tier.as_deref()) {
-                Some((key, tier)) => self.run_keyed(tier, key, op),
-                None => self.run_in(Place::beside(&self.own), self.own.read(), None, op),
+            let found = match key.zip(self.tier.as_deref()) {
+                Some((key, tier)) => find_tracked(tier, self.params(), key)
+                    .or_else(|| self.find_override(key))
+                    .ok_or((key, tier)),
+                None => Ok((Place::beside(&self.own), self.own.read())),
+            };
+            // `None`, here and below, if the key or the rule changed, and all must be read again.
+            let outcome = match found {
+                Ok(found) => self.run_in(found, key, op),
+                // An unlimited quota tracks nobody, so it takes no lock either.
+                Err((key, _)) if self.params().is::<Unlimited>() && self.group().lacks(key) => {
+                    Some(Outcome::untouched(Verdict::UNLIMITED, self.clock.now()))
+                }
+                Err((key, tier)) => self.run_untracked(tier, key, op),
             };
             if let Some(outcome) = outcome {
                 return outcome;
@@ -194,58 +207,45 @@ impl Budgets {
         }
     }
 
-    /// `None`, here and below, if the key or the rule changed, and all must be read again.
-    fn run_keyed(&self, tier: &Tier, key: Fingerprint, op: Op) -> Option<Outcome> {
-        let params = self.params();
-        if let Some(outcome) = self.run_tracked(tier, params, key, op) {
-            return outcome;
-        }
-        let group = self.group();
-        if let Some(place) = group.overrides.get().and_then(|overrides| overrides.find(key)) {
-            self.keep_time(place.params, Some(key));
-            return self.run_in(place, place.params.read(), Some(key), op);
-        }
-        // An unlimited quota tracks nobody, so it takes no lock either.
-        if params.is::<Unlimited>() && group.lacks(key) {
-            return Some(Outcome::untouched(Verdict::UNLIMITED, self.clock.now()));
-        }
-        self.run_untracked(tier, key, op)
+    fn find_override(&self, key: Fingerprint) -> Option<Found<'_>> {
+        let place = self.group().overrides.get()?.find(key)?;
+        self.keep_time(place.params, Some(key));
+        Some((place, place.params.read()))
     }
 
-    /// The outer `None` is for a key that is not found, or whose shard is yet to be converted.
-    pub(super) fn run_tracked(
-        &self,
-        tier: &Tier,
-        params: &VersionedParams,
-        key: Fingerprint,
-        op: Op,
-    ) -> Option<Option<Outcome>> {
-        let read @ (_, version) = params.read();
-        if version.has(Version::CONVERTING) && tier.table.stamp(key) != Some(version.tag()) {
-            return None;
-        }
-        Some(self.run_in(Place { params, cell: tier.table.search(key)? }, read, Some(key), op))
+    /// For a key that another tier tracks.
+    #[inline(never)]
+    pub(super) fn run_in_tier(&self, tier: &Tier, key: Fingerprint, op: Op) -> Option<Outcome> {
+        self.run_in(find_tracked(tier, &tier.params, key)?, Some(key), op)
     }
 
-    fn run_in(
-        &self,
-        Place { params, cell }: Place<'_>,
-        (read, version): (Params, Version),
-        key: Option<Fingerprint>,
-        op: Op,
-    ) -> Option<Outcome> {
-        let value = cell.load().filter(|_| params.is_current(version))?;
-        let run = |op, not_before: Nanos| match read.word_rule() {
-            Some(rule) => {
-                let now = self.clock.fresh().max(not_before);
-                LoadedWord { params, version, rule, cell, value }.run(op, now, Reading::Fresh)
-            }
-            None => {
-                let loaded = LoadedWord { params, version, rule: read.log_rule()?, cell, value };
-                self.group().logs().run(loaded, op, &self.clock, Some(not_before))
-            }
-        };
+    // Inlined, since an outcome is too large to pass up through several calls cheaply.
+    #[inline(always)]
+    fn run_in(&self, found: Found<'_>, key: Option<Fingerprint>, op: Op) -> Option<Outcome> {
+        let (Place { params, cell }, (_, version)) = &found;
+        let value = cell.load().filter(|_| params.is_current(*version))?;
+        let run = |op, not_before| self.run_loaded(&found, value, op, not_before);
         if value & BLOCKED == 0 { run(op, 0) } else { self.run_blocked(key, op, run) }
+    }
+
+    #[inline(never)]
+    fn run_loaded(
+        &self,
+        found: &Found<'_>,
+        value: u64,
+        op: Op,
+        not_before: Nanos,
+    ) -> Option<Outcome> {
+        let &(Place { params, cell }, (ref read, version)) = found;
+        let now = || self.clock.fresh().max(not_before);
+        if let Some(rule) = <Bucket>::unpack(read.rule) {
+            LoadedWord { params, version, rule, cell, value }.run(op, now(), Reading::Fresh)
+        } else if let Some(rule) = read.word_rule() {
+            LoadedWord { params, version, rule, cell, value }.run(op, now(), Reading::Fresh)
+        } else {
+            let loaded = LoadedWord { params, version, rule: read.log_rule()?, cell, value };
+            self.group().logs().run(loaded, op, &self.clock, Some(not_before))
+        }
     }
 
     /// The parameters of this limiter's quota.
@@ -266,6 +266,23 @@ impl Budgets {
     pub(super) fn next_serial(&self) -> u64 {
         if self.gives_permits { 0 } else { self.group().next_serial() }
     }
+}
+
+/// Where a budget is, and the rule that it seemed to be under.
+type Found<'a> = (Place<'a>, (Params, Version));
+
+/// `None` also if the key's shard is yet to be converted.
+#[inline(always)]
+fn find_tracked<'a>(
+    tier: &'a Tier,
+    params: &'a VersionedParams,
+    key: Fingerprint,
+) -> Option<Found<'a>> {
+    let read @ (_, version) = params.read();
+    if version.has(Version::CONVERTING) && tier.table.stamp(key) != Some(version.tag()) {
+        return None;
+    }
+    Some((Place { params, cell: tier.table.search(key)? }, read))
 }
 
 /// Parameters that start now, with the word of a budget that nobody has used.

@@ -4,6 +4,7 @@
 //! changes nothing and returns `None`, and the general path decides.
 
 use super::budgets::Budgets;
+use super::overrides::Place;
 use super::params::{Version, VersionedParams};
 use crate::algorithm::{Bucket, Outcome, Pack, Reason, Step, Word};
 use crate::clock::Clock;
@@ -37,7 +38,23 @@ impl Budgets {
         key: Option<Fingerprint>,
         cost: u64,
     ) -> Option<Outcome> {
-        let (loaded, now) = (self.load_bucket(key)?, self.clock.now());
+        self.check_loaded(self.load_bucket(key)?, cost)
+    }
+
+    /// The same check, for a key whose override is a bucket.
+    #[inline(always)]
+    pub(crate) fn check_override(&self, key: Option<Fingerprint>, cost: u64) -> Option<Outcome> {
+        let Place { params, cell } = self.group.get()?.overrides.get()?.find(key?)?;
+        // The limiter's flags hold for its overrides too.
+        self.params().quick_version()?;
+        let version =
+            Some(params.version()).filter(|version| !version.has(!Version::OUT_OF_LINE))?;
+        self.check_loaded(BucketWord { params, version, cell, value: cell.load()? }, cost)
+    }
+
+    #[inline(always)]
+    fn check_loaded(&self, loaded: BucketWord<'_>, cost: u64) -> Option<Outcome> {
+        let now = self.clock.now();
         let fits_after = |lag| loaded.fits(cost, now + lag);
         // So long after the last admission, the supply may be past its horizon.
         let is_recent = || now.saturating_sub(loaded.params.renew_at()) < HORIZON / 4;
@@ -88,23 +105,22 @@ impl BucketWord<'_> {
         let Self { params, version, cell, value } = self;
         let (rule, word) = (params.hot_bucket(version), self.word());
         let supply = supply_for(rule, cost, now)?;
-        let (after, refusal) = match rule.pass(word, supply, cost) {
-            Some(after) if now <= params.renew_at() && params.is_current(version) => {
-                cell.replace(value, after ^ version.tag()).ok()?;
-                (after, None)
-            }
-            // Any other word may be from a later reading than ours, or a stranger's.
-            None if rule.is_plainly_short(word, supply, cost)
-                && !(version.follows_wall() && now > params.renew_at())
-                && params.is_current(version)
-                && may_refuse() =>
-            {
-                (word, Some(Reason::RateExceeded))
-            }
-            _ => {
+        let (after, refusal) = if let Some(after) = rule.pass(word, supply, cost) {
+            if now > params.renew_at() || !params.is_current(version) {
                 cold();
                 return None;
             }
+            cell.replace(value, after ^ version.tag()).ok()?;
+            (after, None)
+        } else {
+            // Not rare, but this keeps an admission's code in a straight line.
+            cold();
+            // Any other word may be from a later reading than ours, or a stranger's.
+            let stands = rule.is_plainly_short(word, supply, cost)
+                && !(version.follows_wall() && now > params.renew_at())
+                && params.is_current(version)
+                && may_refuse();
+            (stands.then_some(word)?, Some(Reason::RateExceeded))
         };
         Some(Outcome::of(
             Step::new(version.tag(), word, after, cost, now, refusal),

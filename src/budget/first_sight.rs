@@ -107,7 +107,7 @@ impl Budgets {
                 // What is given back goes to the budget that was charged.
                 Some(holder) => {
                     drop(home);
-                    Ok(self.run_tracked(holder, &holder.params, key, op).flatten())
+                    Ok(self.run_in_tier(holder, key, op))
                 }
             }
         })

@@ -4,8 +4,6 @@
 //! Each word is stored XORed with its version's tag, so a CAS that was worked out under an earlier
 //! rule fails once the word has been converted.
 
-use std::array;
-
 use crate::algorithm::{Algorithm, Bucket, MAX_WORD, Pack, Packed, Params, Word};
 use crate::clock::Clock;
 use crate::sync::{Acquire, AtomicU64, Mutex, MutexGuard, Relaxed, Release, fence, lock, try_lock};
@@ -148,7 +146,7 @@ impl VersionedParams {
     #[inline(always)]
     pub(super) fn hot_bucket(&self, version: Version) -> Bucket {
         let [shift, fraction, ..] = version.0.to_le_bytes();
-        Bucket::from_hot_parts(shift, fraction, array::from_fn(|nth| self.part(nth)))
+        Bucket::from_hot_parts(shift, fraction, [self.part(0), self.part(1), self.part(2), self.part(3)])
     }
 
     /// Whether the rule seems to be an `R`.

@@ -4,7 +4,7 @@
 //! of quota sets the old account aside, and a later change back to such a quota finds it.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use crate::algorithm::{Account, Op, Params, Receipt, Rule, State};
@@ -14,19 +14,26 @@ use crate::time::Nanos;
 
 const MAX_PER_KEY: usize = 4;
 
-/// A key, and a number that grows with each account that is set aside for it.
-type Id = (Option<Fingerprint>, u32);
+/// A key with the bits of its hash reversed. The keys of one shard are then next to each other, so
+/// a change of quota, which goes shard by shard, finds the tree's nodes in the cache.
+type Id = Option<Fingerprint>;
+
+/// It is its own inverse.
+fn id_of(key: Option<Fingerprint>) -> Id {
+    key.map(|key| Fingerprint { hash: key.hash.reverse_bits(), ..key })
+}
 
 #[derive(Default)]
 pub(super) struct SetAside {
-    /// Relaxed: a key's accounts are added and used under the lock of its shard or its setting.
+    /// The keys that have any. Relaxed: a key's accounts are added and used under the lock of its shard or its setting.
     len: AtomicUsize,
     accounts: Mutex<Accounts>,
 }
 
 #[derive(Default)]
 struct Accounts {
-    by_id: BTreeMap<Id, Former>,
+    /// Each key's oldest first.
+    by_id: BTreeMap<Id, Vec<Former>>,
     /// Where `drop_idle` goes on.
     next: Id,
 }
@@ -47,10 +54,6 @@ impl Former {
     }
 }
 
-fn ids_of(key: Option<Fingerprint>) -> RangeInclusive<Id> {
-    (key, 0)..=(key, u32::MAX)
-}
-
 impl SetAside {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
@@ -65,22 +68,8 @@ impl SetAside {
         to: &Params,
         now: Nanos,
     ) -> State {
-        let carried = current.carry_to(to, now);
-        if self.is_empty() || current.params.is_same_setting(to) {
-            return carried;
-        }
         let accounts = lock(&self.accounts);
-        let latest_first = accounts.by_id.range(ids_of(key)).rev().map(|(_, former)| former);
-        let live = latest_first.filter(|former| !former.account().is_idle(now)).enumerate();
-        // A cut account of another period would hold a key back anew at each change between short ones.
-        let counts = |&(nth, former): &(usize, &Former)| {
-            former.params.is_same_setting(to)
-                || (former.is_cut && former.params.period == to.period)
-                || (nth == 0 && current.is_all_or_nothing())
-        };
-        let spent = |state: &State| Account { params: to, state }.spent(now);
-        let others = live.filter(counts).map(|(_, former)| former.account().carry_to(to, now));
-        others.fold(carried, |most, other| if spent(&other) > spent(&most) { other } else { most })
+        carry(accounts.by_id.get(&id_of(key)).map_or(&[], Vec::as_slice), current, to, now)
     }
 
     /// Sets the key's account aside, and returns its state under `to`.
@@ -92,38 +81,31 @@ impl SetAside {
         to: &Params,
         now: Nanos,
     ) -> State {
-        let carried = self.preview(key, Account { params: &params, state: &state }, to, now);
-        let spent = Account { params: to, state: &carried }.spent(now);
-        let is_cut = spent < Account { params: &params, state: &state }.spent(now);
-        let current = Former { params, state, since: now, is_cut };
-        let keeps_every_entry = current.params.period == to.period
-            && matches!((&current.state, &carried), (State::Log(_), State::Log(_)))
-            && !Account { params: to, state: &carried }.is_all_or_nothing();
-        let gives_permits = to.word_rule().is_some_and(|rule| rule.gives_permits());
-        let is_kept = !(current.account().is_idle(now)
-            || current.params.is_same_setting(to)
-            || keeps_every_entry
-            || gives_permits);
-        if is_kept || !self.is_empty() {
-            self.update(|accounts| {
-                let is_over = |former: &Former| {
-                    former.params.is_same_setting(to) || former.account().is_idle(now)
-                };
-                while let Some((&id, _)) =
-                    accounts.by_id.range(ids_of(key)).find(|(_, former)| is_over(former))
-                {
-                    accounts.by_id.remove(&id);
-                }
-                for (_, former) in accounts.by_id.range_mut(ids_of(key)) {
-                    former.is_cut &=
-                        former.params.period != to.period || spent < former.account().spent(now);
-                }
-                if is_kept {
-                    accounts.push(key, current);
-                }
-            });
+        let current = Account { params: &params, state: &state };
+        let gives_permits = || to.word_rule().is_some_and(|rule| rule.gives_permits());
+        let is_idle = current.is_idle(now);
+        if (is_idle && self.is_empty()) || params.is_same_setting(to) || gives_permits() {
+            return current.carry_to(to, now);
         }
-        carried
+        self.edit(key, |formers| {
+            let carried = carry(formers, Account { params: &params, state: &state }, to, now);
+            let new = Account { params: to, state: &carried };
+            let spent = new.spent(now);
+            formers.retain_mut(|former| {
+                if former.is_cut && former.params.period == to.period {
+                    former.is_cut = spent < former.account().spent(now);
+                }
+                !former.params.is_same_setting(to) && !former.account().is_idle(now)
+            });
+            let keeps_every_entry = params.period == to.period
+                && matches!((&state, &carried), (State::Log(_), State::Log(_)))
+                && !new.is_all_or_nothing();
+            if !is_idle && !keeps_every_entry {
+                let is_cut = spent < Account { params: &params, state: &state }.spent(now);
+                push(formers, Former { params, state, since: now, is_cut });
+            }
+            carried
+        })
     }
 
     /// Gives `cost` back to the key's accounts, but not to one that was set aside before the charge.
@@ -139,7 +121,7 @@ impl SetAside {
             return;
         }
         let (now, mut accounts) = (now(), lock(&self.accounts));
-        for (_, former) in accounts.by_id.range_mut(ids_of(key)) {
+        for former in accounts.by_id.get_mut(&id_of(key)).into_iter().flatten() {
             if of.is_none_or(|receipt| receipt.due <= former.since) {
                 former.state.apply(&former.params, 0, Op::Refund { cost, of }, now);
             }
@@ -148,7 +130,7 @@ impl SetAside {
 
     /// Adds an account as the key's latest.
     pub(super) fn push(&self, key: Option<Fingerprint>, former: Former) {
-        self.update(|accounts| accounts.push(key, former));
+        self.edit(key, |formers| push(formers, former));
     }
 
     /// When the last of the key's accounts has refilled.
@@ -158,22 +140,14 @@ impl SetAside {
             return 0;
         }
         let accounts = lock(&self.accounts);
-        accounts
-            .by_id
-            .range(ids_of(Some(key)))
-            .map(|(_, former)| former.account().idle_at())
-            .max()
-            .unwrap_or(0)
+        let formers = accounts.by_id.get(&id_of(Some(key))).into_iter().flatten();
+        formers.map(|former| former.account().idle_at()).max().unwrap_or(0)
     }
 
     #[inline]
     pub(super) fn forget(&self, key: Option<Fingerprint>) {
         if !self.is_empty() {
-            self.update(|accounts| {
-                while let Some((&id, _)) = accounts.by_id.range(ids_of(key)).next() {
-                    accounts.by_id.remove(&id);
-                }
-            });
+            self.edit(key, Vec::clear);
         }
     }
 
@@ -184,45 +158,81 @@ impl SetAside {
         while let Some(from) = next {
             let mut accounts = lock(&self.accounts);
             let mut rest = accounts.by_id.range_mut(from..);
-            rest.by_ref().take(256).for_each(|(&(key, _), former)| visit(key, former));
+            for (&id, formers) in rest.by_ref().take(256) {
+                formers.iter_mut().for_each(|former| visit(id_of(id), former));
+            }
             next = rest.next().map(|(&id, _)| id);
         }
     }
 
-    /// Looks at the next `count` accounts, drops those that have refilled, and tells if any had.
+    /// Looks at the next `count` keys, drops those whose accounts have refilled, and tells if any had.
     pub(super) fn drop_idle(&self, count: usize, now: Nanos) -> bool {
-        !self.is_empty()
-            && self.update(|accounts| {
-                let mut rest = accounts.by_id.range(accounts.next..);
-                let idle =
-                    rest.by_ref().take(count).filter(|(_, former)| former.account().is_idle(now));
-                let idle: Vec<_> = idle.map(|(&id, _)| id).collect();
-                accounts.next = rest.next().map(|(&id, _)| id).unwrap_or_default();
-                idle.iter().for_each(|id| _ = accounts.by_id.remove(id));
-                !idle.is_empty()
-            })
-    }
-
-    /// An estimate: a B-tree's nodes are about two thirds full.
-    pub(super) fn bytes(&self) -> usize {
-        self.len.load(Relaxed) * size_of::<(Id, Former)>() * 3 / 2
-    }
-
-    fn update<T>(&self, change: impl FnOnce(&mut Accounts) -> T) -> T {
-        let mut accounts = lock(&self.accounts);
-        let result = change(&mut accounts);
+        if self.is_empty() {
+            return false;
+        }
+        let accounts = &mut *lock(&self.accounts);
+        let mut rest = accounts.by_id.range(accounts.next..);
+        let is_idle = |formers: &[Former]| formers.iter().all(|it| it.account().is_idle(now));
+        let idle = rest.by_ref().take(count).filter(|(_, formers)| is_idle(formers));
+        let idle: Vec<_> = idle.map(|(&id, _)| id).collect();
+        accounts.next = rest.next().and_then(|(&id, _)| id);
+        idle.iter().for_each(|id| _ = accounts.by_id.remove(id));
         self.len.store(accounts.by_id.len(), Relaxed);
+        !idle.is_empty()
+    }
+
+    /// An estimate: a B-tree's nodes are about two thirds full, and most keys have one account.
+    pub(super) fn bytes(&self) -> usize {
+        self.len.load(Relaxed) * (size_of::<(Id, Vec<Former>)>() * 3 / 2 + size_of::<Former>())
+    }
+
+    fn edit<T>(&self, key: Option<Fingerprint>, edit: impl FnOnce(&mut Vec<Former>) -> T) -> T {
+        let by_id = &mut lock(&self.accounts).by_id;
+        let entry = by_id.entry(id_of(key));
+        let mut new = Vec::new();
+        let result = match entry {
+            Entry::Occupied(mut known) => {
+                let result = edit(known.get_mut());
+                if known.get().is_empty() {
+                    known.remove();
+                }
+                result
+            }
+            Entry::Vacant(place) => {
+                let result = edit(&mut new);
+                if !new.is_empty() {
+                    place.insert(new);
+                }
+                result
+            }
+        };
+        self.len.store(by_id.len(), Relaxed);
         result
     }
 }
 
-impl Accounts {
-    fn push(&mut self, key: Option<Fingerprint>, former: Former) {
-        let mut latest_first = self.by_id.range(ids_of(key)).rev().map(|(&id, _)| id);
-        let number = latest_first.clone().next().map_or(0, |(_, number)| number.wrapping_add(1));
-        if let Some(oldest) = latest_first.nth(MAX_PER_KEY - 1) {
-            self.by_id.remove(&oldest);
-        }
-        self.by_id.insert((key, number), former);
+/// The state under `to` that holds the most of the current account and of the `formers` that count.
+fn carry(formers: &[Former], current: Account<'_>, to: &Params, now: Nanos) -> State {
+    let carried = current.carry_to(to, now);
+    if formers.is_empty() || current.params.is_same_setting(to) {
+        return carried;
     }
+    let live = formers.iter().rev().filter(|former| !former.account().is_idle(now)).enumerate();
+    // A cut account of another period would hold a key back anew at each change between short ones.
+    let counts = |&(nth, former): &(usize, &Former)| {
+        former.params.is_same_setting(to)
+            || (former.is_cut && former.params.period == to.period)
+            || (nth == 0 && current.is_all_or_nothing())
+    };
+    let spent = |state: &State| Account { params: to, state }.spent(now);
+    let others = live.filter(counts).map(|(_, former)| former.account().carry_to(to, now));
+    others.fold(carried, |most, other| if spent(&other) > spent(&most) { other } else { most })
+}
+
+fn push(formers: &mut Vec<Former>, latest: Former) {
+    if formers.len() == MAX_PER_KEY {
+        formers.remove(0);
+    }
+    formers.reserve_exact(1);
+    formers.push(latest);
 }

@@ -99,7 +99,8 @@ impl Stripe {
     #[inline(always)]
     fn receipt(&self, cost: u64) -> Receipt {
         let (after, version) = (self.word.load(Relaxed), self.version.load(Relaxed));
-        Receipt { before: FROM_STRIPE, after, version, cost, due: self.taken_at.load(Relaxed) }
+        let due = self.taken_at.load(Relaxed);
+        Receipt { before: FROM_STRIPE, after, version, cost, due, was_blocked_until: 0 }
     }
 
     /// The answer for `cost`, which has left the stripe with `tokens`.
@@ -198,12 +199,17 @@ impl Budgets {
         let stripes = self.stripes.force();
         let calm = stripes.calm();
         if calm.is_some() || matches!(op, Op::Take { cost: 1.., max_wait: 0 }) {
-            let outcome = self.run_on_word(None, op);
+            let outcome = self.run_on_bucket(op);
             if outcome.changed() || (calm.is_some() && stripes.calm() == calm) {
                 return outcome;
             }
         }
-        self.recall(stripes, &stripes.each, || self.run_on_word(None, op))
+        self.recall(stripes, &stripes.each, || self.run_on_bucket(op))
+    }
+
+    #[inline(never)]
+    fn run_on_bucket(&self, op: Op) -> Outcome {
+        self.run_on_word(None, op)
     }
 
     /// Makes a change that cached tokens must not outlive. The caller holds no lock.
@@ -234,7 +240,7 @@ impl Budgets {
         };
         let _moving = lock(&stripe.moving);
         if let cost @ 1.. = stripe.tokens.swap(0, Relaxed) {
-            self.run_on_word(None, Op::Refund { cost, of: Some(stripe.receipt(cost)) });
+            self.run_on_bucket(Op::Refund { cost, of: Some(stripe.receipt(cost)) });
         }
         self.recall(stripes, rest, then)
     }

@@ -31,8 +31,14 @@ impl Budgets {
         if has_lost_tsc && let Some(locked) = params.try_lock() {
             params.set_flags(&locked, Version::OUT_OF_LINE, true);
         }
-        if now > last_used && (version.follows_wall() || params.read().0.is_old(now)) {
+        if now <= last_used {
+            return;
+        }
+        if version.follows_wall() || params.read().0.is_old(now) {
             self.correct(params, key, now, last_used);
+        } else if key.is_some() {
+            // The limiter's other keys see to the upkeep, and one key may come seldom.
+            params.set_renew_at(now + LINGER);
         }
     }
 

@@ -144,10 +144,13 @@ impl Summary {
             }
         } else {
             let repeats = verdict.remaining().checked_div(cost).unwrap_or(u64::MAX);
-            if self.remaining.is_none_or(|least| {
-                repeats < least
-                    || (repeats == least && verdict.reset_after() > self.tightest.reset_after())
-            }) {
+            let is_tighter = match self.remaining {
+                Some(least) if repeats == least => {
+                    verdict.reset_after() > self.tightest.reset_after()
+                }
+                least => least.is_none_or(|least| repeats < least),
+            };
+            if is_tighter {
                 (self.tightest, self.remaining) = (verdict, Some(repeats));
             }
         }

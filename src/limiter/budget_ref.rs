@@ -64,6 +64,10 @@ impl<'a> BudgetRef<'a> {
             reporting.answer(outcome.verdict)
         } else if let Some(outcome) = budgets.try_log(self.key, cost) {
             reporting.answer(outcome.verdict)
+        } else if let Some(outcome) = self.try_calendar(op) {
+            reporting.answer(outcome.verdict)
+        } else if let Some(outcome) = budgets.check_override(self.key, cost) {
+            reporting.answer(outcome.verdict)
         } else if let Some(key) = self.key
             && let Some(outcome) = budgets.try_new_key(key, cost)
         {
@@ -79,6 +83,15 @@ impl<'a> BudgetRef<'a> {
     #[inline(always)]
     pub(crate) fn try_run<R: Rule>(self, op: Op) -> Option<Outcome> {
         self.inner.budgets.try_run::<R>(self.key, op)
+    }
+
+    #[inline(always)]
+    #[cfg_attr(not(feature = "calendar"), expect(unused_variables))]
+    fn try_calendar(self, op: Op) -> Option<Outcome> {
+        #[cfg(feature = "calendar")]
+        return self.try_run::<crate::algorithm::CalendarWindow>(op);
+        #[cfg(not(feature = "calendar"))]
+        None
     }
 
     #[inline]
@@ -208,11 +221,13 @@ impl<'a> BudgetRef<'a> {
 
 // One copy for each shape of key, so that the key travels in registers and its width is a constant.
 
+#[cold]
 #[inline(never)]
 fn check_direct(inner: &Arc<LimiterInner>, cost: u64) -> Result<Allowed, Denied> {
     BudgetRef { inner, key: None }.check_the_rest(cost)
 }
 
+#[cold]
 #[inline(never)]
 fn check_striped(inner: &Arc<LimiterInner>, cost: u64) -> Result<Allowed, Denied> {
     #[inline(never)]
@@ -225,6 +240,7 @@ fn check_striped(inner: &Arc<LimiterInner>, cost: u64) -> Result<Allowed, Denied
     }
 }
 
+#[cold]
 #[inline(never)]
 fn check_key<const WIDTH: usize>(
     inner: &Arc<LimiterInner>,
