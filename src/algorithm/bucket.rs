@@ -67,6 +67,12 @@ impl Bucket {
         self.units(cost) <= self.gate
     }
 
+    /// The tokens that remain with a word that has just passed.
+    #[inline(always)]
+    pub(crate) fn left_by(&self, word: Word, supply: u64) -> u64 {
+        supply.wrapping_add(self.gate).wrapping_sub(word) >> self.fraction()
+    }
+
     /// Whether a `cost` that did not pass is short by over a 64th of itself, and the word is not in
     /// debt. Any other refusal may be due to a word from a slightly later reading than `supply`.
     #[inline(always)]

@@ -163,16 +163,17 @@ impl Log {
 
     #[inline(always)]
     pub(crate) fn spent(&self, rule: LogRule, now: Nanos) -> u64 {
-        self.total.wrapping_sub(self.total_before(self.expired(rule, now)))
+        self.spent_after(self.expired(rule, now))
+    }
+
+    #[inline(always)]
+    fn spent_after(&self, expired: usize) -> u64 {
+        self.total.wrapping_sub(self.total_before(expired))
     }
 
     #[inline(always)]
     pub(crate) fn remaining(&self, rule: LogRule, now: Nanos) -> u64 {
-        if rule.limit == u64::MAX {
-            u64::MAX
-        } else {
-            rule.limit.saturating_sub(self.spent(rule, now))
-        }
+        self.remaining_and_next_expiry(rule, now).0
     }
 
     /// `remaining`, and when the oldest entry that still counts expires.
@@ -182,8 +183,9 @@ impl Log {
         rule: LogRule,
         now: Nanos,
     ) -> (u64, Option<Nanos>) {
-        let oldest = self.entries.get(self.expired(rule, now));
-        (self.remaining(rule, now), oldest.map(|oldest| oldest.expiry(rule)))
+        let expired = self.expired(rule, now);
+        let spent = if rule.limit == u64::MAX { 0 } else { self.spent_after(expired) };
+        (rule.limit.saturating_sub(spent), self.entries.get(expired).map(|it| it.expiry(rule)))
     }
 
     /// When it holds no more than the limit.

@@ -31,29 +31,29 @@ impl Budgets {
         loaded.check(cost, Clock::tsc_now(loaded.params.tsc_scale), || true)
     }
 
-    /// The same check, for the limiters and keys that `check_inline` leaves.
+    /// The same check, for the limiters and keys that `check_inline` leaves: another clock, a
+    /// small table, an override, or a new key.
     #[inline(always)]
-    pub(crate) fn check_on_any_clock(
-        &self,
-        key: Option<Fingerprint>,
-        cost: u64,
-    ) -> Option<Outcome> {
-        self.check_loaded(self.load_bucket(key)?, cost)
-    }
-
-    /// The same check, for a key whose override is a bucket.
-    #[inline(always)]
-    pub(crate) fn check_override(&self, key: Option<Fingerprint>, cost: u64) -> Option<Outcome> {
-        let Place { params, cell } = self.group.get()?.overrides.get()?.find(key?)?;
-        // The limiter's flags hold for its overrides too.
-        self.params().quick_version()?;
-        let version =
-            Some(params.version()).filter(|version| !version.has(!Version::OUT_OF_LINE))?;
-        self.check_loaded(BucketWord { params, version, cell, value: cell.load()? }, cost)
+    pub(crate) fn check_bucket(&self, key: Option<Fingerprint>, cost: u64) -> Option<Outcome> {
+        let loaded = match self.load_bucket(key) {
+            Some(loaded) => loaded,
+            // The limiter's flags hold for its overrides too.
+            None if self.params().quick_version().is_none() => return None,
+            None if self.group.get()?.has_overrides() => self.load_override(key?)?,
+            None => return self.try_new_key(key?, cost),
+        };
+        self.check_loaded(loaded, cost)
     }
 
     #[inline(always)]
-    fn check_loaded(&self, loaded: BucketWord<'_>, cost: u64) -> Option<Outcome> {
+    fn load_override(&self, key: Fingerprint) -> Option<BucketWord<'_>> {
+        let Place { params, cell } = self.group.get()?.overrides.get()?.find(key)?;
+        let version = Some(params.version()).filter(|it| !it.has(!Version::OUT_OF_LINE))?;
+        Some(BucketWord { params, version, cell, value: cell.load()? })
+    }
+
+    #[inline(always)]
+    pub(super) fn check_loaded(&self, loaded: BucketWord<'_>, cost: u64) -> Option<Outcome> {
         let now = self.clock.now();
         let fits_after = |lag| loaded.fits(cost, now + lag);
         // So long after the last admission, the supply may be past its horizon.
@@ -83,55 +83,93 @@ impl Budgets {
     }
 }
 
-impl BucketWord<'_> {
+/// A charge that has been worked out, and not yet made.
+#[derive(Clone, Copy)]
+pub(crate) struct Admission<'a> {
+    loaded: BucketWord<'a>,
+    rule: Bucket,
+    after: Word,
+    cost: u64,
+    now: Nanos,
+    /// What it would leave.
+    pub(crate) remaining: u64,
+}
+
+impl<'a> BucketWord<'a> {
     /// Whether `cost` seems to fit at `now`.
     #[inline(always)]
-    pub(crate) fn fits(self, cost: u64, now: Nanos) -> bool {
+    pub(super) fn fits(self, cost: u64, now: Nanos) -> bool {
         let rule = self.params.hot_bucket(self.version);
-        supply_for(rule, cost, now)
-            .and_then(|supply| rule.pass(self.word(), supply, cost))
-            .is_some()
+        let Some(supply) = supply_for(rule, cost, now) else { return false };
+        rule.pass(self.word(), supply, cost).is_some()
     }
 
-    /// Admits or does nothing, since `now` may be older than the word.
+    /// `None` is no refusal, since `now` may be older than the word.
     #[inline(always)]
-    pub(crate) fn admit(self, cost: u64, now: Nanos) -> Option<Outcome> {
-        self.check(cost, now, || false)
+    pub(crate) fn admission(self, cost: u64, now: Nanos) -> Option<Admission<'a>> {
+        let rule = self.params.hot_bucket(self.version);
+        let supply = supply_for(rule, cost, now)?;
+        self.vouch(rule, supply, rule.pass(self.word(), supply, cost)?, cost, now)
     }
 
     /// `now` was read after the word, unless `may_refuse` says no.
     #[inline(always)]
     fn check(self, cost: u64, now: Nanos, may_refuse: impl FnOnce() -> bool) -> Option<Outcome> {
-        let Self { params, version, cell, value } = self;
+        let Self { params, version, .. } = self;
         let (rule, word) = (params.hot_bucket(version), self.word());
         let supply = supply_for(rule, cost, now)?;
-        let (after, refusal) = if let Some(after) = rule.pass(word, supply, cost) {
-            if now > params.renew_at() || !params.is_current(version) {
-                cold();
-                return None;
-            }
-            cell.replace(value, after ^ version.tag()).ok()?;
-            (after, None)
-        } else {
-            // Not rare, but this keeps an admission's code in a straight line.
+        if let Some(after) = rule.pass(word, supply, cost) {
+            return self.vouch(rule, supply, after, cost, now)?.charge();
+        }
+        // Not rare, but this keeps an admission's code in a straight line.
+        cold();
+        // Any other word may be from a later reading than ours, or a stranger's.
+        let stands = rule.is_plainly_short(word, supply, cost)
+            && !(version.follows_wall() && now > params.renew_at())
+            && params.is_current(version)
+            && may_refuse();
+        let step = Step::new(version.tag(), word, word, cost, now, Some(Reason::RateExceeded));
+        if stands { Some(Outcome::of(step, rule.pack(), now)) } else { None }
+    }
+
+    /// `None` if the rule has changed, or the general path has upkeep to do.
+    #[inline(always)]
+    fn vouch(
+        self,
+        rule: Bucket,
+        supply: u64,
+        after: Word,
+        cost: u64,
+        now: Nanos,
+    ) -> Option<Admission<'a>> {
+        if now > self.params.renew_at() || !self.params.is_current(self.version) {
             cold();
-            // Any other word may be from a later reading than ours, or a stranger's.
-            let stands = rule.is_plainly_short(word, supply, cost)
-                && !(version.follows_wall() && now > params.renew_at())
-                && params.is_current(version)
-                && may_refuse();
-            (stands.then_some(word)?, Some(Reason::RateExceeded))
-        };
-        Some(Outcome::of(
-            Step::new(version.tag(), word, after, cost, now, refusal),
-            rule.pack(),
+            return None;
+        }
+        Some(Admission {
+            loaded: self,
+            rule,
+            after,
+            cost,
             now,
-        ))
+            remaining: rule.left_by(after, supply),
+        })
     }
 
     #[inline(always)]
     fn word(self) -> Word {
         self.value ^ self.version.tag()
+    }
+}
+
+impl Admission<'_> {
+    /// `None` if another thread has changed the word.
+    #[inline(always)]
+    pub(crate) fn charge(self) -> Option<Outcome> {
+        let Self { loaded, rule, after, cost, now, .. } = self;
+        let tag = loaded.version.tag();
+        loaded.cell.replace(loaded.value, after ^ tag).ok()?;
+        Some(Outcome::of(Step::new(tag, loaded.word(), after, cost, now, None), rule.pack(), now))
     }
 }
 

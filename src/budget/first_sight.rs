@@ -58,13 +58,13 @@ impl Budgets {
         Home { budgets: self, shard: group.lock_shard(group.first_tier(), key, &self.clock) }
     }
 
-    /// The quick way to a new key's first check, for a bucket that has no tiers or overrides.
+    /// The quick way to a new key's first check, for a bucket that has no tiers or overrides. The
+    /// caller has just missed the key, since one that is tracked must not meet the lock.
     #[inline(always)]
-    pub(crate) fn try_new_key(&self, key: Fingerprint, cost: u64) -> Option<Outcome> {
+    pub(super) fn try_new_key(&self, key: Fingerprint, cost: u64) -> Option<Outcome> {
         let (tier, group) = (self.tier.as_deref()?, self.group.get()?);
         let is_alone = || group.tiers.get(1).is_none() && !group.has_overrides();
-        // A key that is tracked must not meet the lock.
-        if !tier.params.is::<Bucket>() || !is_alone() || tier.table.find(key).is_some() {
+        if !tier.params.is::<Bucket>() || !is_alone() {
             return None;
         }
         let keys = tier.table.lock(key);
@@ -82,10 +82,11 @@ impl Budgets {
             Op::check(cost).apply(&rule, version.tag(), first_word(tier, shard, &rule)?, now);
         let is_tracked =
             step.receipt.changed() && matches!(self.make_room(shard, key, now, false), Room::Made);
-        is_tracked.then(|| {
-            shard.keys.insert(key, step.receipt.after ^ version.tag());
-            Outcome::of(step, params.rule, now)
-        })
+        if !is_tracked {
+            return None;
+        }
+        shard.keys.insert(key, step.receipt.after ^ version.tag());
+        Some(Outcome::of(step, params.rule, now))
     }
 
     /// `None` if the key has turned up or moved, and must be looked up again.

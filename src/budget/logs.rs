@@ -77,7 +77,8 @@ impl Logs {
         if cell.load()? != value {
             return None;
         }
-        let now = not_before.map_or_else(|| clock.now(), |earliest| clock.fresh().max(earliest));
+        let now =
+            if let Some(earliest) = not_before { clock.fresh().max(earliest) } else { clock.now() };
         if not_before.is_none() && now > params.renew_at() && log.remaining(rule, now) > 0 {
             return None;
         }

@@ -33,7 +33,7 @@ mod word;
 
 pub(crate) use blocks::Block;
 pub(crate) use budgets::Budgets;
-pub(crate) use fast::BucketWord;
+pub(crate) use fast::{Admission, BucketWord};
 pub use group::WhenFull;
 pub(crate) use restore::TierId;
 pub(crate) use set_aside::Former;

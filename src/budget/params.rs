@@ -146,7 +146,11 @@ impl VersionedParams {
     #[inline(always)]
     pub(super) fn hot_bucket(&self, version: Version) -> Bucket {
         let [shift, fraction, ..] = version.0.to_le_bytes();
-        Bucket::from_hot_parts(shift, fraction, [self.part(0), self.part(1), self.part(2), self.part(3)])
+        Bucket::from_hot_parts(
+            shift,
+            fraction,
+            [self.part(0), self.part(1), self.part(2), self.part(3)],
+        )
     }
 
     /// Whether the rule seems to be an `R`.

@@ -163,7 +163,7 @@ impl Budgets {
         let calm = stripes.calm();
         let stands = |it: &Outcome| it.changed() || (calm.is_some() && stripes.calm() == calm);
         (self.take_batch(stripes, cost))
-            .or_else(|| self.check_on_any_clock(None, cost).filter(stands))
+            .or_else(|| self.check_loaded(self.load_bucket(None)?, cost).filter(stands))
             .unwrap_or_else(|| self.run(None, Op::check(cost)))
     }
 
@@ -184,7 +184,7 @@ impl Budgets {
             stripes.epoch.fetch_or(1, Relaxed);
         }
         let added = batch - stripe.tokens.load(Relaxed);
-        let Outcome { verdict, receipt, .. } = loaded.admit(cost + added, now)?;
+        let Outcome { verdict, receipt, .. } = loaded.admission(cost + added, now)?.charge()?;
         stripe.limit.store(verdict.limit(), Relaxed);
         stripe.remaining.store(verdict.remaining(), Relaxed);
         stripe.reset_after.store(verdict.reset_after(), Relaxed);

@@ -143,16 +143,25 @@ impl Summary {
                 self.tightest = verdict;
             }
         } else {
-            let repeats = verdict.remaining().checked_div(cost).unwrap_or(u64::MAX);
-            let is_tighter = match self.remaining {
-                Some(least) if repeats == least => {
-                    verdict.reset_after() > self.tightest.reset_after()
-                }
-                least => least.is_none_or(|least| repeats < least),
-            };
-            if is_tighter {
-                (self.tightest, self.remaining) = (verdict, Some(repeats));
+            self.add_enforced(verdict, verdict.remaining(), cost);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn add_enforced(&mut self, verdict: Verdict, remaining: u64, cost: u64) {
+        // A division takes as long as a whole check.
+        let repeats =
+            if cost == 1 { remaining } else { remaining.checked_div(cost).unwrap_or(u64::MAX) };
+        let is_tighter = match self.remaining {
+            Some(least) if repeats == least => {
+                crate::raw::cold();
+                verdict.reset_after() > self.tightest.reset_after()
             }
+            Some(least) => repeats < least,
+            None => true,
+        };
+        if is_tighter {
+            (self.tightest, self.remaining) = (verdict, Some(repeats));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::budget_ref::BudgetRef;
 use super::keyed::KeyedLimiter;
+use crate::budget::Admission;
 use crate::key::AsKey;
 use crate::raw::cold;
 
@@ -51,7 +52,7 @@ impl<K> KeyedLimiter<K> {
             for (admitted, (key, cost)) in admitted.iter_mut().zip(chunk.into_iter().flatten()) {
                 let key = Some(key);
                 *admitted = if let Some(loaded) = budgets.load_bucket(key)
-                    && loaded.admit(cost, now).is_some()
+                    && loaded.admission(cost, now).and_then(Admission::charge).is_some()
                 {
                     inner.reporting.count(None);
                     true

@@ -56,7 +56,7 @@ impl<'a> BudgetRef<'a> {
             (Op::check(cost), &self.inner.budgets, &self.inner.reporting);
         if cost == 0 {
             Ok(Allowed(self.cold_copy().peek().0))
-        } else if let Some(outcome) = budgets.check_on_any_clock(self.key, cost) {
+        } else if let Some(outcome) = budgets.check_bucket(self.key, cost) {
             reporting.answer(outcome.verdict)
         } else if let Some(outcome) = self.try_run::<TwoWindows>(op) {
             reporting.answer(outcome.verdict)
@@ -65,12 +65,6 @@ impl<'a> BudgetRef<'a> {
         } else if let Some(outcome) = budgets.try_log(self.key, cost) {
             reporting.answer(outcome.verdict)
         } else if let Some(outcome) = self.try_calendar(op) {
-            reporting.answer(outcome.verdict)
-        } else if let Some(outcome) = budgets.check_override(self.key, cost) {
-            reporting.answer(outcome.verdict)
-        } else if let Some(key) = self.key
-            && let Some(outcome) = budgets.try_new_key(key, cost)
-        {
             reporting.answer(outcome.verdict)
         } else if self.gives_permits() {
             reporting.answer(self.cold_copy().needs_permit().verdict)

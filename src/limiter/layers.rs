@@ -12,7 +12,7 @@ use super::answers::Denied;
 use super::budget_ref::BudgetRef;
 use super::permit::Held;
 use crate::algorithm::{Op, Outcome, Reason, Receipt, Verdict};
-use crate::budget::BucketWord;
+use crate::budget::{Admission, BucketWord};
 use crate::time::Nanos;
 
 /// One limit's part in [`check_all`]: a limiter, a key if it has keys, and a cost.
@@ -182,29 +182,37 @@ fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
         loaded[nth] = Some(budgets.load_bucket(ask.budget.key)?);
     });
     let now = clock.now();
-    unrolled!(nth in asks {
-        // The first to be charged needs no look, since its refusal would leave nothing to undo.
-        if nth > 0 || asks[0].budget.key.is_none() {
-            loaded[nth]?.fits(asks[nth].cost, now).then_some(())?;
-        }
-    });
+    let mut admissions: [Option<Admission<'_>>; QUICK] = [None; QUICK];
+    unrolled!(nth in asks { admissions[nth] = Some(loaded[nth]?.admission(asks[nth].cost, now)?) });
     let mut summary = Summary::EMPTY;
     macro_rules! charge {
         ($nth:ident) => {{
             let (BudgetRef { inner, key }, cost) = (asks[$nth].budget, asks[$nth].cost);
-            let outcome = if key.is_none() && inner.budgets.is_striped() {
-                let cached = inner.budgets.spend_from_stripe(cost);
-                cached.or_else(|| {
-                    Some(inner.budgets.check_past_stripe(cost)).filter(Outcome::changed)
-                })?
+            if key.is_none() && inner.budgets.is_striped() {
+                summary = charge_striped(&mut asks[$nth], summary)?;
             } else {
-                loaded[$nth]?.admit(cost, now)?
-            };
-            summary.add(asks[$nth].record(&outcome), cost, false);
+                let admission = admissions[$nth]?;
+                summary.add_enforced(
+                    asks[$nth].record(&admission.charge()?),
+                    admission.remaining,
+                    cost,
+                );
+            }
         }};
     }
     unrolled!(nth in asks { if asks[nth].budget.key.is_some() { charge!(nth) } });
     unrolled!(nth in asks { if asks[nth].budget.key.is_none() { charge!(nth) } });
+    Some(summary)
+}
+
+#[inline(always)]
+fn charge_striped(ask: &mut Ask<'_>, mut summary: Summary) -> Option<Summary> {
+    let budgets = &ask.budget.inner.budgets;
+    let outcome = match budgets.spend_from_stripe(ask.cost) {
+        Some(outcome) => outcome,
+        None => Some(budgets.check_past_stripe(ask.cost)).filter(Outcome::changed)?,
+    };
+    summary.add(ask.record(&outcome), ask.cost, false);
     Some(summary)
 }
 

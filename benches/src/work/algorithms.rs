@@ -103,8 +103,10 @@ fn permit() -> Vec<Contender> {
 }
 
 fn layers() -> Vec<Contender> {
+    let mut tenants = Limit::DEEP;
+    tenants.burst += 1_000_000;
     let limits =
-        (Limit::DEEP.keyed::<u64>(), Limit::DEEP.keyed::<u64>(), Limiter::new(Limit::OPEN.quota()));
+        (Limit::DEEP.keyed::<u64>(), tenants.keyed::<u64>(), Limiter::new(Limit::OPEN.quota()));
     vec![
         tracking(TICKGATE, Expect::Admit, &KEYS, limits, |(users, tenants, everyone), key| {
             check_all([users.ask(key, 1), tenants.ask(!key, 1), everyone.ask(1)]).is_ok()
