@@ -17,12 +17,13 @@
 //!   of the algorithms: [`Gcra`], [`TokenBucket`], [`FixedWindow`], [`SlidingWindow`],
 //!   [`SlidingLog`], [`LeakyBucket`], [`WarmUp`] and [`Concurrency`].
 //! - [`check_all`] checks several limits as one.
-//! - [`Lease`], [`KeyedLimiter::check_batch`] and [`Clock::cached`] are faster still.
+//! - [`Builder::striped`], [`Lease`], [`KeyedLimiter::check_batch`] and [`Clock::cached`] are faster still.
 //! - [`CircuitBreaker`] stops calls to something that is failing.
 //! - [`ManualClock`] moves time in tests.
 //!
-//! Cargo features, all off by default: `tokio` adds waiting in a task; `tower`, `rules` and `redis`
-//! each add the module of that name; `serde` serializes a [`Quota`]; `metrics` counts decisions.
+//! Cargo features, all off by default: `tokio` adds waiting in a task; `tower`, `actix`, `rules` and
+//! `redis` each add the module of that name; `calendar` adds months and time zones; `serde` serializes
+//! a [`Quota`]; `metrics` counts decisions.
 #![warn(missing_docs, missing_debug_implementations)]
 
 #[cfg(feature = "actix")]
@@ -76,7 +77,8 @@ pub use throttle::{ThrottledIo, ThrottledStream};
 
 /// Runs the examples in the README and the manual as doctests.
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
+#[cfg_attr(feature = "tower", doc = include_str!("../README.md"))]
+#[cfg_attr(all(feature = "calendar", feature = "redis"), doc = include_str!("../docs/recipes.md"))]
 #[doc = include_str!("../docs/algorithms.md")]
 #[doc = include_str!("../docs/breaker.md")]
 #[doc = include_str!("../docs/concurrency.md")]
