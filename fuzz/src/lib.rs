@@ -111,3 +111,39 @@ fn charges(peer: IpAddr, name: &str, lines: &[&[u8]], client: IpAddr) -> bool {
     assert_eq!(clients.len(), 1);
     clients.peek(client).remaining() == 0
 }
+
+/// A state file with a right checksum is refused with a reason, or gives a limiter that works and
+/// whose own file opens.
+pub fn state(input: &[u8]) -> bool {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("state");
+    let body = &input[..input.len().saturating_sub(8)];
+    std::fs::write(&path, [body, &xxhash_rust::xxh3::xxh3_64(body).to_le_bytes()].concat())
+        .unwrap();
+    let (quota, clock) = (Quota::per_hour(100), ManualClock::new());
+    let algorithms: [tickgate::Algorithm; 3] = [
+        quota.into(),
+        tickgate::SlidingLog::new(quota).into(),
+        tickgate::SlidingWindow::new(quota).into(),
+    ];
+    let algorithm = algorithms[xxhash_rust::xxh3::xxh3_64(body) as usize % algorithms.len()];
+    let start = || {
+        KeyedLimiter::<String>::builder(algorithm)
+            .clock(clock.clone())
+            .state_file(&path)
+            .try_build()
+    };
+    let Ok(users) = start().inspect_err(assert_fit_for_a_log) else { return false };
+    let keys = ["alice".into(), "mallory".into()]
+        .into_iter()
+        .chain((0..8).map(|nth| format!("user {nth}")));
+    for key in keys {
+        let before = users.peek(&key);
+        assert_eq!(users.check(&key).is_ok(), before.remaining() > 0, "{before:?}");
+        users.refund(&key, 3);
+    }
+    assert!(users.top(usize::MAX).len() <= users.len());
+    users.save().unwrap();
+    assert!(start().unwrap().len() <= users.len());
+    true
+}

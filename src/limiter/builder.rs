@@ -1,9 +1,11 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::inner::LimiterInner;
+use super::names::keep_name;
 use super::reporting::Reporting;
 use super::state_file::{SavedLimit, StateFile};
 use crate::algorithm::Algorithm;
@@ -44,7 +46,7 @@ pub struct Builder<L> {
     pub(super) when_full: WhenFull,
     max_log_bytes: Option<usize>,
     lockout: Duration,
-    name: &'static str,
+    name: Cow<'static, str>,
     pub(super) is_striped: bool,
     shadow: bool,
     counted: bool,
@@ -68,7 +70,7 @@ impl<L> Builder<L> {
             when_full: WhenFull::default(),
             max_log_bytes: None,
             lockout: Duration::ZERO,
-            name: "",
+            name: Cow::Borrowed(""),
             is_striped: false,
             shadow: false,
             counted: false,
@@ -82,9 +84,10 @@ impl<L> Builder<L> {
         self
     }
 
-    /// Names the limit in its answers and its metrics.
-    pub fn name(mut self, name: &'static str) -> Self {
-        self.name = name;
+    /// Names the limit in its answers and its metrics. Answers can outlive their limiter, so each
+    /// different `String` is kept for the life of the process, up to 65,536 of them.
+    pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.name = name.into();
         self
     }
 
@@ -218,7 +221,7 @@ impl<L> Builder<L> {
         let seeds =
             self.keys.map_or_else(Seeds::unused, |_| seeds.unwrap_or_else(|| Seeds::new().into()));
         let texts = self.remembers_keys.then(Arc::default);
-        let reporting = Reporting::new(self.name, self.shadow, self.counted);
+        let reporting = Reporting::new(keep_name(self.name)?, self.shadow, self.counted);
         Ok((self.wrap)(LimiterInner::new(budgets, reporting, seeds, texts, state_file)))
     }
 }

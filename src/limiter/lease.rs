@@ -13,7 +13,7 @@ use crate::limiter::LimiterInner;
 /// Leases never admit more in total than the limiter granted. But tokens can be spent later than
 /// they were taken, so each lease adds its batch to the limiter's bound on any one span. Tokens in
 /// one lease are also out of others' reach, and a change of quota does not call them back, even
-/// to zero. `Builder::striped` has neither drawback, and needs no `&mut`.
+/// to zero. A [`striped`](crate::Builder::striped) limiter has neither drawback, and needs no `&mut`.
 ///
 /// ```
 /// use tickgate::{Limiter, Quota};

@@ -21,6 +21,7 @@ mod key_texts;
 mod keyed;
 pub(crate) mod layers;
 mod lease;
+mod names;
 mod permit;
 #[cfg(test)]
 mod promises;
@@ -57,8 +58,13 @@ pub use keyed::KeyedLimiter;
 pub(crate) use keyed::MAX_TIERS;
 pub use layers::{Ask, Asks, check_all};
 pub use lease::Lease;
+#[cfg(feature = "redis")]
+pub(crate) use names::keep_name;
+#[cfg(feature = "rules")]
+pub(crate) use names::keep_names;
 pub(crate) use permit::Held;
 pub use permit::Permit;
+#[cfg(feature = "redis")]
 pub(crate) use reporting::Reporting;
 pub use reservation::Reservation;
 #[cfg(feature = "rules")]

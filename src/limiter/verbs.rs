@@ -195,7 +195,7 @@ macro_rules! verbs {
 
         /// A handle for one thread, which takes up to `batch` tokens at a time and spends them with
         /// no atomic and no clock. A change of quota does not reach the tokens that it holds; see
-        /// `Builder::striped` for a limiter in which it does.
+        /// [`striped`](crate::Builder::striped) for a limiter in which it does.
         pub fn lease(&self, $($key: $key_type,)? batch: u64) -> $crate::Lease {
             $crate::Lease::new(self.budget($(&$key)?), batch)
         }

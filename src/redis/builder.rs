@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +22,7 @@ const PERMIT_TIMEOUTS: RangeInclusive<Duration> =
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct SharedBuilder {
     redis: Redis,
-    name: &'static str,
+    name: Cow<'static, str>,
     algorithm: Algorithm,
     is_leased: bool,
     when_down: WhenDown,
@@ -41,7 +42,7 @@ impl SharedLimiter {
     /// As [`SharedBuilder::build`].
     pub fn new(
         redis: &Redis,
-        name: &'static str,
+        name: impl Into<Cow<'static, str>>,
         algorithm: impl Into<Algorithm>,
     ) -> Result<Self, ConfigError> {
         Self::builder(redis, name, algorithm).build()
@@ -50,12 +51,12 @@ impl SharedLimiter {
     /// Starts a limiter that leases, or has other settings of its own.
     pub fn builder(
         redis: &Redis,
-        name: &'static str,
+        name: impl Into<Cow<'static, str>>,
         algorithm: impl Into<Algorithm>,
     ) -> SharedBuilder {
         SharedBuilder {
             redis: redis.clone(),
-            name,
+            name: name.into(),
             algorithm: algorithm.into(),
             is_leased: false,
             when_down: WhenDown::default(),
@@ -145,10 +146,11 @@ impl SharedBuilder {
             let message = format!("expected a permit timeout from 100ms to 1day, found {found}");
             return Err(ConfigError::new(message));
         }
+        let name = crate::limiter::keep_name(self.name)?;
         let limit = Limit {
-            stem: stem(&self.redis.0.prefix, self.name)?,
+            stem: stem(&self.redis.0.prefix, name)?,
             connection: self.redis.0,
-            reporting: Reporting::new(self.name, self.shadow, self.counted),
+            reporting: Reporting::new(name, self.shadow, self.counted),
             #[cfg(feature = "metrics")]
             is_counted: self.counted,
             cache: KeyCache::new(self.max_keys),

@@ -28,7 +28,6 @@ mod error;
 mod explain;
 mod file;
 mod named;
-mod names;
 mod pass;
 mod plan;
 mod reload;

@@ -39,7 +39,7 @@ impl InForce {
         options: &RulesBuilder,
         unknown_tiers: &Arc<UnknownTiers>,
     ) -> Result<Built, ConfigError> {
-        let names = super::names::keep(plan.limits.keys().map(|name| &**name))?;
+        let names = crate::limiter::keep_names(plan.limits.keys().map(|name| &**name))?;
         let state_file = plan.state_file.filter(|_| !options.is_offline);
         let state_file = state_file
             .map(|path| StateFile::new(&directory.join(path), "a rules file".into()))

@@ -44,6 +44,21 @@ fn rules_files() {
 }
 
 #[test]
+fn state_files() {
+    let sample = include_bytes!("../limits/data/text.state");
+    let mut rng = Rng::with_seed(7);
+    let damaged = std::iter::repeat_with(|| {
+        let mut input = sample.to_vec();
+        let (at, byte) =
+            (rng.usize(..input.len() - 8), [0, 0x7f, 0xff, rng.u8(..)][rng.usize(..4)]);
+        input[at..at + rng.usize(1..=8)].fill(byte);
+        input
+    });
+    let of_use = damaged.take(600).filter(|input| invariants::state(input)).count();
+    assert!(of_use > 100, "only {of_use} inputs got past the reader");
+}
+
+#[test]
 fn forwarding_headers() {
     run("forwarding", 300, invariants::forwarding);
 }
