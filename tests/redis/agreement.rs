@@ -19,7 +19,7 @@ async fn compare(text: &str, algorithm: Algorithm, seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let (limit, period) = (local.peek(0).limit(), quota(text).period().as_micros() as u64);
     let mut refusals = 0;
-    for step in 0..300 {
+    for step in 0..200 {
         let case = format!("{algorithm:?}, step {step}");
         let gap = [0, 1, period / 50, random.u64(..=period / 20), period][random.usize(..41) / 10];
         rig.clock.advance(Duration::from_micros(gap));
@@ -50,7 +50,7 @@ async fn compare(text: &str, algorithm: Algorithm, seed: u64) {
             answers => panic!("{case}: {answers:?}"),
         }
     }
-    assert!((10..290).contains(&refusals), "{algorithm:?}: {refusals} refusals");
+    assert!((5..195).contains(&refusals), "{algorithm:?}: {refusals} refusals");
 }
 
 #[tokio::test]

@@ -137,6 +137,17 @@ async fn debt_keeps_its_time_under_a_slower_quota_and_its_tokens_under_a_faster(
 }
 
 #[tokio::test]
+async fn debt_is_carried_into_windows_and_logs() {
+    for (nth, wait) in [(1, secs(7_200)), (2, secs(5_400))] {
+        let rig = Rig::new();
+        let limiter = rig.limiter(quota("10/hour"));
+        limiter.charge((), 15).await;
+        limiter.reconfigure(each_algorithm("10/hour")[nth]).unwrap();
+        assert_eq!(limiter.peek(()).await.reset_after(), wait);
+    }
+}
+
+#[tokio::test]
 async fn spending_is_carried_between_all_algorithms() {
     let rig = Rig::new();
     let mut key = 0;

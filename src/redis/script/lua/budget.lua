@@ -100,8 +100,9 @@ local function carried(from, to)
   local time = from:wait(from.burst)
   -- A sliding window is out of debt when the last window that it has filled opens.
   if from.kind == SLIDING then time = max(0, from.at + from:split() * from.period - now) end
-  local periods = time / (to.usual or to.period)
-  return min(owed - back, to.burst + (to.kind == CONTINUOUS and time * to.count / to.period or ceil(periods) * to.count))
+  local has_windows = to.kind ~= CONTINUOUS and to.kind ~= LOG
+  local debt = has_windows and ceil(time / (to.usual or to.period)) * to.count or time * to.count / to.period
+  return min(owed - back, to.burst + debt)
 end
 
 -- A continuous rate is stored in lowest terms, so only a divisor of its period is known.

@@ -60,7 +60,10 @@ function log:charge(cost) self:take(cost, now) end
 
 function log:carry(tokens, from)
   -- Logs share the set.
-  if from.kind ~= LOG and tokens - NOISE > self.spent then self:charge(ceil(tokens - NOISE) - self.spent) end
+  if from.kind == LOG or tokens - NOISE <= self.spent then return end
+  -- Debt is the whole limit, dated when the debt would have been paid.
+  local paid_at = now + ceil(max(0, tokens - self.count) * self.period / self.count)
+  self:take(max(1, min(ceil(tokens - NOISE), self.count) - self.spent), paid_at)
 end
 
 -- Writes what was taken as one entry.
