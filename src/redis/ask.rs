@@ -130,7 +130,9 @@ impl<'a> SharedAsk<'a> {
             let view = entry.view.as_ref().filter(|view| view.plan.is_same(&subject.plan))?;
             view.refusal(self.cost, entry.block_end(), limit.now(), limit.trust)
         });
-        refusal.flatten().map(|verdict| self.answer(verdict));
+        if let Some(verdict) = refusal.flatten() {
+            self.answer(verdict);
+        }
     }
 
     fn take_spare_slot(&mut self, max_wait: Nanos) {

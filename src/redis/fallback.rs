@@ -101,7 +101,9 @@ pub(super) fn refund(limit: &Limit, subject: &Subject, tokens: u64) -> u64 {
     let now = limit.now();
     limit.cache.enter(subject.id, now, |entry| {
         stand_in(limit, entry, subject, now);
-        entry.view.as_mut().map(|view| view.forget_refusal());
+        if let Some(view) = &mut entry.view {
+            view.forget_refusal();
+        }
         entry.backlog(subject).refund(tokens)
     })
 }

@@ -1,5 +1,6 @@
 //! A request that is under way, and how long its caller waits for it.
 
+use std::iter;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -87,7 +88,7 @@ impl Pending {
         };
         let is_far_back = self.ahead >= LONG_QUEUE;
         let looks = if is_far_back { SLICES as usize } else { 1 };
-        for span in [deadline].into_iter().chain([LAST_LOOK].repeat(looks)) {
+        for span in [deadline].into_iter().chain(iter::repeat_n(LAST_LOOK, looks)) {
             if let Ok(outcome) = timeout(span, self.next(address)).await {
                 return outcome;
             } else if is_far_back && monitor.has_progressed(self.ticket, start) {

@@ -113,8 +113,7 @@ async fn names_for_tls(address: &Address) -> HashMap<NodeAddress, NodeAddress> {
         };
         Some(ranges.iter().flatten().filter_map(rename).collect::<Vec<_>>())
     };
-    let found =
-        futures_util::future::join_all(address.nodes.iter().map(|node| of_host(node))).await;
+    let found = futures_util::future::join_all(address.nodes.iter().map(of_host)).await;
     found.into_iter().flatten().flatten().collect()
 }
 
