@@ -82,6 +82,7 @@ impl<'a> SharedAsk<'a> {
     }
 
     /// The quota's count and period.
+    #[cfg(feature = "__request")]
     pub(crate) fn rate(&self) -> (u64, Nanos) {
         let quota = self.subject.plan.algorithm.quota;
         (quota.count(), quota.period_nanos())

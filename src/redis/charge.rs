@@ -57,6 +57,7 @@ pub(super) async fn charge(limit: &Arc<Limit>, subject: &Subject, cost: u64) -> 
 }
 
 impl SharedCharge {
+    #[cfg(feature = "__request")]
     pub(crate) fn is_permit(&self) -> bool {
         matches!(self.paid, Paid::Permit(_))
     }

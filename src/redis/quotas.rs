@@ -164,6 +164,7 @@ impl SharedLimiter {
     }
 }
 
+#[cfg(feature = "__request")]
 impl SharedLimiter {
     pub(crate) fn reporting(&self) -> &crate::limiter::Reporting {
         &self.limit().reporting

@@ -54,6 +54,15 @@ async fn a_waiter_waits_out_a_block_that_another_server_sets_meanwhile() {
     waiter.await.unwrap();
 }
 
+#[tokio::test]
+async fn a_blocked_queue_has_the_room_that_it_will_have_when_the_block_ends() {
+    let rig = Rig::new();
+    let queue = rig.limiter(tickgate::LeakyBucket::new(quota("16/hour")));
+    queue.charge((), 28).await;
+    queue.block_for((), secs(5_400)).await.unwrap();
+    assert_eq!(queue.reserve((), 1, secs(9_999)).await.unwrap().delay(), secs(6_300));
+}
+
 fn logins(rig: &Rig, algorithm: Algorithm) -> SharedLimiter {
     SharedLimiter::builder(&rig.host(), "login", algorithm).lockout(secs(3_600)).build().unwrap()
 }

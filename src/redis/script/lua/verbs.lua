@@ -29,7 +29,7 @@ local function judge(request, lane, budget)
   if cost > request.burst then return TOO_LARGE, 0 end
   -- A cost that is wider than a queue's gate goes when nothing is ahead of it.
   local wait = max(lane:wait(max(0, request.gate - cost)), blocked_for(budget))
-  local has_room = not request.is_queue or lane:owed() + cost <= request.burst
+  local has_room = not request.is_queue or lane:wait(request.burst - cost) <= blocked_for(budget)
   if wait == 0 then return DONE, 0 end
   if wait <= max_wait and has_room then return RESERVED, wait end
   if blocked_for(budget) > 0 then return BLOCKED, wait end
