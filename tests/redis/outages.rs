@@ -38,8 +38,7 @@ async fn without_redis_a_key_has_only_what_was_last_seen_left() {
     let mut cases = Vec::new();
     for algorithm in every_algorithm("10/day") {
         for (policy, expected) in policies {
-            let limiter =
-                SharedLimiter::builder(&rig.host(), format!("{}", cases.len()).leak(), algorithm);
+            let limiter = SharedLimiter::builder(&rig.host(), cases.len().to_string(), algorithm);
             let limiter = limiter.when_down(policy).build().unwrap();
             limiter.check_n("spent", 10).await.unwrap();
             limiter.check_n("used", 4).await.unwrap();
