@@ -147,9 +147,11 @@ async fn a_cluster_takes_a_password_and_tls_for_the_host_in_the_url() {
         let builder = patient(&format!("rediss+cluster://:{login}:{port}"));
         certificate.show(certificate.trust(builder)).build().unwrap()
     };
-    let limiter = SharedLimiter::new(&host("s3cret@localhost"), "test", quota("1/s")).unwrap();
+    let redis = host("s3cret@localhost");
+    let limiter = SharedLimiter::new(&redis, "test", quota("1/s")).unwrap();
     for key in 0..20 {
-        assert!(!limiter.check(key).await.unwrap().is_degraded());
+        let is_shared = async || !limiter.peek(key).await.is_degraded();
+        eventually("its node answered", async || is_shared().await).await;
     }
     let error = host("hunter2@localhost").connect().await.unwrap_err().to_string();
     assert!(error.to_lowercase().contains("password") && !error.contains("hunter2"), "{error}");

@@ -47,7 +47,7 @@ impl Socket {
                 sentinels(address, settings)?.async_get_client().await?
             }
             Topology::Cluster => {
-                let client = cluster(address, deadline, names_for_tls(address).await)?;
+                let client = cluster(address, deadline, names_for_tls(address, deadline).await)?;
                 return client.get_async_connection().await.map(Self::Cluster);
             }
         };
@@ -96,12 +96,17 @@ fn cluster(
 
 /// A cluster may announce its nodes by address, while their certificate is for a name. So each node
 /// at an address that a host of the URL resolves to is reached, and verified, by that host's name.
-async fn names_for_tls(address: &Address) -> HashMap<NodeAddress, NodeAddress> {
+async fn names_for_tls(address: &Address, deadline: Duration) -> HashMap<NodeAddress, NodeAddress> {
+    let patience = Some(NODE_TIMEOUT.max(deadline));
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(patience)
+        .set_response_timeout(patience);
     let of_host = async |node: &ConnectionInfo| {
         let ConnectionAddr::TcpTls { host, .. } = node.addr() else { return None };
         let resolved = tokio::net::lookup_host((&**host, 0)).await.ok()?;
         let resolved: Vec<_> = resolved.map(|socket| socket.ip().to_string()).collect();
-        let mut seed = server(address, node).ok()?.get_multiplexed_async_connection().await.ok()?;
+        let client = server(address, node).ok()?;
+        let mut seed = client.get_multiplexed_async_connection_with_config(&config).await.ok()?;
         let ranges: Vec<Vec<Value>> =
             redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut seed).await.ok()?;
         let rename = |node: &Value| {
