@@ -155,7 +155,7 @@ impl Key {
     }
 
     /// Lifts a lockout if `refund` really gives something back, and leaves something to spend.
-    pub fn give_back(&mut self, now: Nanos, refund: impl FnOnce(&mut Account)) {
+    fn give_back(&mut self, now: Nanos, refund: impl FnOnce(&mut Account)) {
         let before = self.account.spent(now);
         refund(&mut self.account);
         // Only Redis keeps a lockout apart from a block that overlaps it.
@@ -163,6 +163,13 @@ impl Key {
         if can_lift && self.account.spent(now) < before && self.account.remaining(now) > 0 {
             self.blocked_until = self.barred_until;
         }
+    }
+
+    /// Takes back the latest charge, and the lockout that it started, but no other block.
+    pub fn undo(&mut self, before: Self) {
+        (self.account.state, self.edit) = (before.account.state, before.edit);
+        self.blocked_until = before.blocked_until.max(self.barred_until);
+        self.is_lockout = before.is_lockout && self.barred_until == before.barred_until;
     }
 
     pub fn refund(&mut self, now: Nanos, cost: i128) {

@@ -303,8 +303,7 @@ impl Model {
         let was_charged = before.account != after.account;
         let cancels = was_charged && self.now < due && self.lean.pick(seems_so, is_untouched);
         if cancels {
-            key.give_back(self.now, |account| account.state = before.account.state);
-            key.edit = before.edit;
+            key.undo(before);
         }
         cancels
     }
