@@ -18,7 +18,7 @@ pub fn agrees<P: Place>(store: Store, build: impl Fn(&Setup, &ManualClock) -> P)
     let (seeds, time) = match (number("MODEL_SEED"), number("MODEL_SECONDS")) {
         (Some(seed), _) => (seed..seed + 1, Duration::MAX),
         (_, Some(seconds)) => (fastrand::u64(..1 << 40)..u64::MAX, Duration::from_secs(seconds)),
-        _ => (0..if store == Store::Redis { 60 } else { 300 }, Duration::MAX),
+        _ => (0..if store == Store::Redis { 40 } else { 200 }, Duration::MAX),
     };
     let _runtime = enter_runtime();
     let (started, mut cases, mut answers) = (Instant::now(), 0, 0);

@@ -3,7 +3,7 @@
 use super::Lean;
 use super::account::TOKEN;
 use super::key::Key;
-use crate::verbs::{Answer, Config, EACH_KEY, KEYS, Nanos, Setting, Store, Who};
+use crate::verbs::{Answer, Config, EACH_KEY, KEYS, Kind, Nanos, Setting, Store, Who};
 
 pub struct Limit {
     pub config: Config,
@@ -48,7 +48,10 @@ impl Limit {
         for (nth, key) in
             self.keys.iter().enumerate().filter(|(_, key)| weight(key) >= (false, TOKEN))
         {
-            answer = answer.with(EACH_KEY[nth], key.budget(now).get("remaining").unwrap());
+            // Permits are one count for all tiers, so a key that holds them is in none.
+            let tier = if key.account.kind == Kind::Concurrency { 0 } else { key.tier };
+            let budget = self.look(Who { key: nth, tier }, now).budget(now);
+            answer = answer.with(EACH_KEY[nth], budget.get("remaining").unwrap());
             let (is_blocked, spent) = weight(key);
             let rivals = self.keys.iter().filter(|other| {
                 weight(other) >= (is_blocked, if is_blocked { 0 } else { spent - TOKEN })
