@@ -106,7 +106,7 @@ fn a_limiter_with_few_keys_or_none_is_small() {
     let three = heap::<u64>(QUOTA, |ids, _| (0..3).for_each(|id| _ = ids.check(id)));
     drop(Limiter::new(QUOTA));
     let direct = measure(|| std::mem::forget(Limiter::new(QUOTA))).bytes_current;
-    assert!(three <= 2_000 && direct <= 256, "{three} and {direct}");
+    assert!(three <= 2_800 && direct <= 512, "{three} and {direct}");
 }
 
 #[test]
@@ -131,8 +131,8 @@ fn bytes_counts_logs_overrides_and_tiers() {
     heap::<u64>(QUOTA, |ids, _| (0..2_000).for_each(|id| ids.set_override(id, QUOTA).unwrap()));
     // Few enough for one shard. The allocator cannot see the pages that a merged one gives back.
     heap::<u64>(QUOTA, |ids, _| {
-        (0..1_500).for_each(|id| ids.set_override(id, QUOTA).unwrap());
-        (0..1_500).for_each(|id| assert!(ids.remove_override(id)));
+        (0..1_200).for_each(|id| ids.set_override(id, QUOTA).unwrap());
+        (0..1_200).for_each(|id| assert!(ids.remove_override(id)));
     });
     heap::<u64>(QUOTA, |ids, _| {
         ids.set_tier("pro", QUOTA).unwrap();

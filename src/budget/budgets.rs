@@ -178,6 +178,7 @@ impl Budgets {
         if outcome.changed() {
             self.apply_lockout(key, op, &mut outcome);
             self.renew(outcome.now);
+            self.renew_override(key, outcome.now);
         }
         outcome
     }

@@ -7,6 +7,7 @@ use super::budgets::Budgets;
 use super::change::Owner;
 use super::eviction::SAMPLE;
 use super::group::{Group, TierShard};
+use super::overrides::Place;
 use super::params::{Version, VersionedParams};
 use crate::algorithm::Correction;
 use crate::clock::MARK_EVERY;
@@ -31,14 +32,8 @@ impl Budgets {
         if has_lost_tsc && let Some(locked) = params.try_lock() {
             params.set_flags(&locked, Version::OUT_OF_LINE, true);
         }
-        if now <= last_used {
-            return;
-        }
-        if version.follows_wall() || params.read().0.is_old(now) {
+        if now > last_used && (version.follows_wall() || params.read().0.is_old(now)) {
             self.correct(params, key, now, last_used);
-        } else if key.is_some() {
-            // The limiter's other keys see to the upkeep, and one key may come seldom.
-            params.set_renew_at(now + LINGER);
         }
     }
 
@@ -71,6 +66,20 @@ impl Budgets {
         match key {
             None => self.renew(now),
             Some(_) => params.set_renew_at(now + MARK_EVERY),
+        }
+    }
+
+    /// As `renew`, for a key's override if it has one. Other keys see to the upkeep, and one key may
+    /// come seldom, so this lasts longer.
+    #[inline]
+    pub(super) fn renew_override(&self, key: Option<Fingerprint>, now: Nanos) {
+        let place = key.and_then(|key| self.group().overrides.get()?.find(key));
+        if let Some(Place { params, .. }) = place
+            && now > params.renew_at()
+            && !params.version().follows_wall()
+            && !params.read().0.is_old(now)
+        {
+            params.set_renew_at(now + LINGER);
         }
     }
 
