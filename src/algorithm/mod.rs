@@ -37,7 +37,7 @@ pub(crate) use outcome::Outcome;
 pub(crate) use params::{Correction, Params};
 pub(crate) use rule::{MAX_WORD, Pack, Packed, Rule, Tokens, Word, tokens};
 pub(crate) use saved::{SavedAt, SavedRule};
-#[cfg(any(feature = "redis", feature = "rules", feature = "tower"))]
+#[cfg(feature = "__request")]
 pub(crate) use settings::Family;
 pub(crate) use settings::Kind;
 pub use settings::{

@@ -110,6 +110,7 @@ impl Budgets {
     }
 
     /// The count and period of the key's quota.
+    #[cfg(any(feature = "__request", feature = "tokio"))]
     pub(crate) fn rate(&self, key: Option<Fingerprint>) -> (u64, Nanos) {
         let own = key.and_then(|key| self.group().overrides.get()?.find(key));
         let (params, _) = own.map_or(self.params(), |place| place.params).read();

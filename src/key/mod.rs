@@ -252,11 +252,13 @@ macro_rules! exact {
     )*)*};
 }
 exact! {
-    u8, u16, u32, u64, usize, i8, i16, i32, i64, isize
+    u64 => 64, |key, seeds| seeds.narrow(*key), seeds.exact_key(key)? as Self;
+    u8, u16, u32, usize, i8, i16, i32, i64, isize
         => 64, |key, seeds| seeds.narrow(*key as u64), seeds.exact_key(key)? as Self;
     char => 64, |key, seeds| seeds.narrow(*key as u64), char::from_u32(seeds.exact_key(key)? as u32)?;
     bool => 64, |key, seeds| seeds.narrow(*key as u64), seeds.exact_key(key)? != 0;
-    u128, i128 => 128, |key, seeds| seeds.wide(*key as u128), seeds.exact_key(key)? as Self;
+    u128 => 128, |key, seeds| seeds.wide(*key), seeds.exact_key(key)?;
+    i128 => 128, |key, seeds| seeds.wide(*key as u128), seeds.exact_key(key)? as Self;
     [u8; 16] => 128, |key, seeds| seeds.wide(u128::from_le_bytes(*key)), seeds.exact_key(key)?.to_le_bytes();
     Ipv4Addr => 64, |key, seeds| seeds.narrow(key.to_bits().into()), Self::from_bits(seeds.exact_key(key)? as u32);
     Ipv6Addr => 128, |key, seeds| seeds.wide(key.to_bits()), Self::from_bits(seeds.exact_key(key)?);

@@ -196,6 +196,7 @@ impl<'a> BudgetRef<'a> {
     }
 
     /// The count and period of this budget's quota. Takes no lock.
+    #[cfg(any(feature = "__request", feature = "tokio"))]
     pub(crate) fn rate(self) -> (u64, Nanos) {
         self.inner.budgets.rate(self.key)
     }

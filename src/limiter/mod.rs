@@ -37,6 +37,7 @@ pub use acquire::acquire_all_blocking;
 pub use admitted::Admitted;
 #[cfg(feature = "redis")]
 pub(crate) use admitted::SharedPart;
+#[cfg(any(feature = "__request", feature = "redis"))]
 pub(crate) use admitted::Summary;
 pub use answers::{Allowed, Budget, Denied};
 pub(crate) use budget_ref::BudgetRef;
@@ -62,9 +63,10 @@ pub use lease::Lease;
 pub(crate) use names::keep_name;
 #[cfg(feature = "rules")]
 pub(crate) use names::keep_names;
+#[cfg(feature = "__request")]
 pub(crate) use permit::Held;
 pub use permit::Permit;
-#[cfg(feature = "redis")]
+#[cfg(any(feature = "__request", feature = "redis"))]
 pub(crate) use reporting::Reporting;
 pub use reservation::Reservation;
 #[cfg(feature = "rules")]

@@ -66,6 +66,7 @@ pub(super) fn write(out: &mut Writer, (name, budgets, seeds): (&str, &Budgets, &
 
 /// A limit that has been found in a file, with its records yet to be read.
 pub(crate) struct SavedLimit<'a> {
+    #[cfg_attr(not(feature = "rules"), expect(dead_code))]
     pub(crate) name: &'a str,
     /// `None` if it has no keys.
     pub(crate) seeds: Option<Arc<Seeds>>,
