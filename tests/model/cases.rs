@@ -32,16 +32,17 @@ pub fn case(seed: u64, store: Store) -> (Setup, Vec<Verb>) {
     // Each case leaves some verbs out and stresses others, so that they meet more often.
     let stressed = dice.pick(THEMES).split_whitespace().cycle().take(24);
     let some = VERBS.split_whitespace().filter(|&arm| arm == "advance" || dice.rng.u8(..3) > 0);
-    let arms: Vec<_> = some.chain(stressed).collect();
+    let mut arms: Vec<_> = some.chain(stressed).collect();
 
     let main = Setting::new(dice.kind, dice.rate(dice.kind));
     let second = dice.any_kind();
     // A table finds its lightest key only within a tier, and a starting level is for one quota.
     dice.has_tiers = !dice.one_in(3);
-    let is_plain =
-        !dice.has_tiers && !arms.iter().any(|arm| ["override", "reload", "flood"].contains(arm));
-    let has_level =
-        is_plain && store == Store::Memory && matches!(main.0, Kind::Gcra | Kind::Stepped);
+    let can_have_level = store == Store::Memory && matches!(main.0, Kind::Gcra | Kind::Stepped);
+    let has_level = can_have_level && !dice.has_tiers && dice.one_in(3);
+    arms.retain(|arm| {
+        !has_level || !["reconfigure", "tier", "override", "reload", "flood", "top"].contains(arm)
+    });
     let setup = Setup {
         store,
         has_state_file: arms.contains(&"restart") && !has_level && dice.one_in(2),
