@@ -166,12 +166,12 @@ impl KeySource {
                 return Ok(RequestKey::Missing(one_client(&address.to_string(), default)?));
             }
             (_, RequestKey::Address(address)) => address.to_string().into(),
-            (_, RequestKey::Text(text)) if !text.trim().is_empty() => text,
+            (_, RequestKey::Text(text)) if !text.trim_ascii().is_empty() => text,
             _ => return Err(ConfigError::new("expected a key, found none")),
         };
         let text = match self.parts() {
             [Part::Address(prefixes)] => return Ok(one_client(&typed, *prefixes)?.into()),
-            [part] => part.normal_form(typed.trim()).into_owned(),
+            [part] => part.normal_form(typed.trim_ascii()).into_owned(),
             parts => rejoin(parts, &typed)?,
         };
         Ok(text.into())
@@ -225,7 +225,7 @@ fn rejoin(parts: &[Part], typed: &str) -> Result<String, ConfigError> {
         }
     }
     texts.push(text);
-    if texts.len() != parts.len() || texts.iter().any(|text| text.trim().is_empty()) {
+    if texts.len() != parts.len() || texts.iter().any(|text| text.trim_ascii().is_empty()) {
         let count = parts.len();
         return Err(ConfigError::new(format!("expected a key of {count} parts, joined by `|`")));
     }
@@ -233,7 +233,7 @@ fn rejoin(parts: &[Part], typed: &str) -> Result<String, ConfigError> {
     for (part, text) in parts.iter().zip(&texts) {
         let text = match part {
             Part::Address(prefixes) => one_client(text, *prefixes)?.to_string().into(),
-            part => part.normal_form(text.trim()),
+            part => part.normal_form(text.trim_ascii()),
         };
         push_part(&mut buffer, &text);
     }

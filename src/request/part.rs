@@ -36,7 +36,7 @@ pub(crate) enum Part {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum NoText {
     Missing,
-    /// It is not UTF-8, or is there twice with different values. The handler may still accept it.
+    /// It is not UTF-8, or can be read as two different values. The handler may still accept it.
     Unclear,
 }
 
@@ -53,14 +53,18 @@ impl Part {
             Self::Header(name) => first_line(message, name)?.map(Cow::from),
             Self::Bearer => first_line(message, &AUTHORIZATION)?.and_then(bearer).map(Cow::from),
             #[cfg(feature = "rules")]
-            Self::Cookie(name) => only(cookies(message, name))?,
+            Self::Cookie(name) => only(cookies(message, name))?.map(trimmed),
             #[cfg(feature = "rules")]
-            Self::Query(name) => only(query_values(message.query().unwrap_or(""), name))?,
-            Self::Parameter(routes) => client.path().and_then(|path| parameter(routes, path)),
-            Self::Path => client.path().map(|path| Cow::from(&*path.resolved)),
+            Self::Query(name) => {
+                only(query_values(message.query().unwrap_or(""), name))?.map(trimmed)
+            }
+            Self::Parameter(routes) => {
+                client.path().map_or(Ok(None), |path| parameter(routes, path))?.map(trimmed)
+            }
+            Self::Path => client.path().map(|path| path.resolved.trim_ascii().into()),
             Self::Method => client.method().map(upper_case),
             Self::Host => host(message).map(normal_host),
-            Self::Value(name) => request.value(name),
+            Self::Value(name) => request.value(name).map(trimmed),
             Self::Closure(find) => request.head().and_then(|head| find(head)),
         };
         text.filter(|text| !text.is_empty()).ok_or(NoText::Missing)
@@ -83,6 +87,15 @@ impl Part {
             Self::Query(_) => true,
             part => matches!(part, Self::Parameter(_) | Self::Path | Self::Method),
         }
+    }
+}
+
+/// A key that an operator types is trimmed, so one with spaces around it could never be reset.
+fn trimmed<'a>(text: impl Into<Cow<'a, str>>) -> Cow<'a, str> {
+    match text.into() {
+        Cow::Borrowed(text) => text.trim_ascii().into(),
+        Cow::Owned(text) if text.trim_ascii().len() == text.len() => text.into(),
+        Cow::Owned(text) => text.trim_ascii().to_owned().into(),
     }
 }
 
@@ -131,12 +144,21 @@ fn query_values<'a>(query: &'a str, name: &str) -> impl Iterator<Item = Cow<'a, 
     })
 }
 
-fn parameter<'a>(routes: &Routes<Position>, path: &'a Path<'_>) -> Option<Cow<'a, str>> {
-    path.readings().find_map(|reading| {
+/// Where the readings of a path disagree, a client could show us one value and the handler another.
+fn parameter<'a>(routes: &Routes<Position>, path: &'a Path<'_>) -> Result<Option<&'a str>, NoText> {
+    let mut values = path.readings().filter_map(|reading| {
         let mut found = None;
         routes.visit(reading, &mut |position| found = found.or_else(|| position.in_path(reading)));
-        found.map(Cow::from)
-    })
+        found.filter(|value| !value.is_empty())
+    });
+    let Some(first) = values.next() else { return Ok(None) };
+    // `a%2Fb` is also read as `a/b` or `a`. Those share a budget, so none buys a new one.
+    let agrees = |other: &str| {
+        let other = other.replace("%2F", "/");
+        let mut theirs = other.split('/').filter(|piece| !["", "."].contains(piece));
+        first.replace("%2F", "/").split('/').all(|piece| theirs.next() == Some(piece))
+    };
+    if values.all(agrees) { Ok(Some(first)) } else { Err(NoText::Unclear) }
 }
 
 pub(super) fn host(message: &impl Message) -> Option<&str> {

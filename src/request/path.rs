@@ -13,10 +13,11 @@ const MAX_SEGMENTS: usize = 64;
 /// A path with its escapes decoded, and with no empty segment and no slash at its end.
 ///
 /// Servers differ over `..` and `%2F`: nginx resolves them, and axum takes them as part of a
-/// segment. So a path that has them has two readings.
+/// segment. axum also lets a parameter match the empty segment of `//`. So a path that has any of
+/// them has several readings.
 pub(super) struct Path<'a> {
     pub(super) resolved: Cow<'a, str>,
-    literal: Option<String>,
+    others: Vec<String>,
 }
 
 impl<'a> Path<'a> {
@@ -30,7 +31,7 @@ impl<'a> Path<'a> {
             return Self::rewritten(sent);
         }
         let plain = sent.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(sent);
-        Self { resolved: plain.into(), literal: None }
+        Self { resolved: plain.into(), others: Vec::new() }
     }
 
     #[cold]
@@ -45,15 +46,17 @@ impl<'a> Path<'a> {
             }
         }
         let resolved = format!("/{}", kept.join("/"));
-        let literal: String = segments(sent)
-            .map(|segment| "/".to_owned() + &decode(segment).replace('/', "%2F"))
-            .collect();
-        let literal = Some(literal).filter(|literal| !literal.is_empty() && *literal != resolved);
-        Self { resolved: resolved.into(), literal }
+        let literal = |segment| "/".to_owned() + &decode(segment).replace('/', "%2F");
+        let with_empty = sent.strip_prefix('/').unwrap_or(sent).trim_end_matches('/').split('/');
+        let mut others: Vec<String> =
+            vec![segments(sent).map(literal).collect(), with_empty.map(literal).collect()];
+        others.dedup();
+        others.retain(|other| !other.is_empty() && *other != resolved);
+        Self { resolved: resolved.into(), others }
     }
 
     pub(super) fn readings(&self) -> impl Iterator<Item = &str> {
-        [&*self.resolved].into_iter().chain(self.literal.as_deref())
+        [&*self.resolved].into_iter().chain(self.others.iter().map(String::as_str))
     }
 }
 

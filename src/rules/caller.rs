@@ -160,10 +160,7 @@ impl Request for Caller<'_> {
     }
 
     fn value(&self, name: &str) -> Option<Cow<'_, str>> {
-        self.values
-            .iter()
-            .find(|(other, _)| *other == name)
-            .map(|(_, value)| value.trim_ascii().into())
+        self.values.iter().find(|(other, _)| *other == name).map(|(_, value)| (*value).into())
     }
 }
 

@@ -54,9 +54,15 @@ fn every_spelling_of_a_route_is_that_route() {
 #[test]
 fn a_path_that_servers_read_in_two_ways_lifts_no_limit() {
     let api = with("when = { path = ['/api/{*rest}', '/users/{id}/login'] }");
-    for uri in
-        ["/api/../x", "/x/../api/y", "/users/../login", "/users/a%2Fb/login", "/api", "/api/"]
-    {
+    for uri in [
+        "/api/../x",
+        "/users//login",
+        "/x/../api/y",
+        "/users/../login",
+        "/users/a%2Fb/login",
+        "/api",
+        "/api/",
+    ] {
         assert!(applies(&api, get(uri)), "{uri}");
     }
     assert!(!applies(&api, get("/apis")) && !applies(&api, get("/users/a/b/login")));
@@ -66,6 +72,37 @@ fn a_path_that_servers_read_in_two_ways_lifts_no_limit() {
         assert!(applies(&but_health, get(uri)), "{uri}");
     }
     assert!(!applies(&but_health, get("/health/")) && !applies(&but_health, get("/static/a%20b")));
+}
+
+#[test]
+fn a_parameter_that_servers_read_in_two_ways_buys_no_new_budget() {
+    let rules = with("key = 'param:to'\nwhen.path = '/sms/{to}/{*text}'\nwhen_missing = 'skip'");
+    for (uri, expected) in [
+        ("/sms/al/..%2Fbob%2Fhi", "(no key) 192.0.2.1"),
+        ("/sms/al/../bob/hi", "(no key) 192.0.2.1"),
+        ("/sms/al/x/../hi", "al"),
+        ("/sms/al%2Fx/hi", "al"),
+        ("/sms//al/hi", "al"),
+    ] {
+        assert_eq!(key(&rules, get(uri)), expected, "{uri}");
+    }
+    let files = with("key = 'param:file'\nwhen.path = '/f/{*file}'");
+    assert_eq!(["/f/a%2Fb", "/f/a//b"].map(|uri| key(&files, get(uri))), ["a/b"; 2]);
+}
+
+#[tokio::test]
+async fn a_key_with_spaces_around_it_can_be_reset() {
+    for part in ["query:u", "param:u", "cookie:u"] {
+        let rules = with(&format!("key = '{part}'\nwhen.path = '/{{u}}'"));
+        for sent in ["%20al%20", "al%C2%A0"] {
+            let (uri, cookie) = (format!("/{sent}?u={sent}"), format!("u={sent}"));
+            let headers = [("cookie", &*cookie)];
+            let caller = get(&uri).headers(&headers);
+            assert_eq!(admits(&rules, 9, caller), 2);
+            rules.limit("a").unwrap().reset(key(&rules, caller)).await.unwrap();
+            assert_eq!(admits(&rules, 9, caller), 2, "{part} {sent}");
+        }
+    }
 }
 
 #[test]
