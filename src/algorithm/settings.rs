@@ -113,6 +113,19 @@ impl Algorithm {
             Kind::Concurrency { adaptive: Some((min, max)) } if min == 0 || min > max => {
                 format!("expected an adaptive limit with 1 <= min <= max, found {min} and {max}")
             }
+            Kind::Bucket { stepped: true, .. }
+            | Kind::FixedWindow { .. }
+            | Kind::SlidingWindow
+            | Kind::SlidingLog
+                if self.quota.needs_steady_refill() =>
+            {
+                let (count, period) = (self.quota.count(), self.quota.period());
+                format!(
+                    "expected a whole count for a window or a stepped bucket, found a fraction; \
+                     for example `{count}/{}`",
+                    humantime::format_duration(period)
+                )
+            }
             Kind::LeakyBucket { at_once: 0 } => {
                 "expected a leaky bucket to let at least 1 go at once, found 0".into()
             }

@@ -5,6 +5,7 @@ pub(crate) mod parse;
 
 use std::error::Error;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use crate::error::ConfigError;
@@ -34,11 +35,25 @@ const MAX_PER_SECOND: u128 = 12_500_000_000;
 /// assert_eq!(quota.to_string(), "1000/min burst 50");
 /// assert_eq!("10MB/s".parse(), Ok(Quota::per_second(10_000_000)));
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Eq)]
 pub struct Quota {
     count: u64,
     period: Nanos,
     burst: u64,
+    /// It was typed as `0.17/s`, so nobody chose its count and period. Equality leaves this out.
+    is_fraction: bool,
+}
+
+impl PartialEq for Quota {
+    fn eq(&self, other: &Self) -> bool {
+        (self.count, self.period, self.burst) == (other.count, other.period, other.burst)
+    }
+}
+
+impl Hash for Quota {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.count, self.period, self.burst).hash(state);
+    }
 }
 
 impl Quota {
@@ -105,17 +120,17 @@ impl Quota {
     }
 
     const fn of(count: u64, period: Nanos) -> Self {
-        Self { count, period, burst: count }
+        Self::unchecked(count, period, count)
     }
 
     /// From the numbers of a quota that was in range.
     pub(crate) const fn unchecked(count: u64, period: Nanos, burst: u64) -> Self {
-        Self { count, period, burst }
+        Self { count, period, burst, is_fraction: false }
     }
 
     /// From numbers that were stored. `None` if they are out of range.
     pub(crate) fn checked(count: u64, period: Nanos, burst: u64) -> Option<Self> {
-        let quota = Self { count, period, burst };
+        let quota = Self::unchecked(count, period, burst);
         let is_in_range =
             || Self::new(count, quota.period()).is_ok_and(|it| burst <= it.max_burst());
         (quota == Self::unlimited() || is_in_range()).then_some(quota)
@@ -131,6 +146,11 @@ impl Quota {
 
     pub(crate) const fn refuses_all(&self) -> bool {
         self.count == 0 || self.burst == 0
+    }
+
+    /// Whether it is a fraction whose burst could not hold a whole period's count.
+    pub(crate) const fn needs_steady_refill(&self) -> bool {
+        self.is_fraction && self.burst < self.count && !self.refuses_all()
     }
 
     /// Whatever `with_burst` takes, or else what the rate gives in the longest period.

@@ -21,8 +21,8 @@ const MAX_LEN: usize = 128;
 /// | Fractions | `1.5/s`, `0.17/s burst 3` |
 ///
 /// A fraction is exact, and its burst is the count rounded up: `1.5/s` is `3/2s burst 2`, and
-/// `0.17/s` is `17/100s burst 1`. Windows and stepped buckets go by that longer period, so give
-/// them a whole count.
+/// `0.17/s` is `17/100s burst 1`. Building a window or a stepped bucket is an error if such a
+/// burst is under the count, so give them a whole count.
 ///
 /// `burst=0` is nginx's way to say "one at a time", and is a burst of 1. `burst 0` refuses
 /// everything.
@@ -65,7 +65,7 @@ fn parse_rate(text: &str) -> Result<Quota, ConfigError> {
     }
     let quota = Quota::new(numerator, Duration::from_nanos(nanos as u64))?;
     // Rounded down, a caller who comes once in each typed period could not reach the rate.
-    Ok(Quota { burst: numerator.div_ceil(denominator), ..quota })
+    Ok(Quota { burst: numerator.div_ceil(denominator), is_fraction: true, ..quota })
 }
 
 /// The count and the period of `10/s`, `10 per second` or `10 rps`.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
-use tickgate::Quota;
+use tickgate::{Algorithm, FixedWindow, Limiter, Quota, SlidingLog, TokenBucket};
 
 use crate::support::*;
 
@@ -59,6 +59,22 @@ fn a_fraction_admits_exactly_its_rate() {
             drain()
         });
         assert_eq!(each_second.sum::<usize>(), in_1000_seconds, "{text}");
+    }
+}
+
+#[test]
+fn a_fraction_that_cannot_be_given_in_steps_is_an_error() {
+    let kinds: [fn(Quota) -> Algorithm; 3] = [
+        |quota| TokenBucket::new(quota).stepped().into(),
+        |quota| FixedWindow::new(quota).into(),
+        |quota| SlidingLog::new(quota).into(),
+    ];
+    for kind in kinds {
+        let build = |text| Limiter::builder(kind(quota(text))).try_build();
+        let error = build("0.17/s burst 3").unwrap_err().to_string();
+        assert!(error.ends_with("found a fraction; for example `17/1m 40s`"), "{error}");
+        assert!(build("17/1m 40s").is_ok() && build("17/100s burst 3").is_ok());
+        assert!(build("0.5/s").unwrap().set_quota(quota("1.5/s")).is_err());
     }
 }
 

@@ -91,6 +91,7 @@ fn a_bad_amount_is_named_with_its_line() {
     for (fields, start) in [
         ("quota = 100", "quota: expected a quota such as \"100/s\", in quotes, found an integer"),
         ("quota = '100'", "quota: expected a count and a period"),
+        ("quota = '1.5/s'\nalgorithm = 'token_bucket'\nstepped = true", "quota: expected a whole"),
         ("quota = '9/s burst 2'\nalgorithm = 'sliding_log'", "quota: a window admits its whole"),
         ("quota = '9/s'\nalgorithm = 'warm_up'", "quota: this algorithm needs its period"),
         ("quota = '99000000/s'\nalgorithm = 'warm_up'\nwarm_up = '1s'", "quota: expected"),
