@@ -8,8 +8,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use actix_web::body::EitherBody;
-use actix_web::dev::{Service, ServiceRequest, ServiceResponse, Transform, forward_ready};
-use actix_web::{HttpMessage, HttpRequest, HttpResponse};
+use actix_web::dev::{
+    ResponseHead, Service, ServiceRequest, ServiceResponse, Transform, forward_ready,
+};
+use actix_web::{Error, HttpMessage, HttpRequest, HttpResponse};
 use pin_project_lite::pin_project;
 
 use super::body::{OnResponse, ResponseBody};
@@ -26,10 +28,10 @@ pub struct RateLimitService<S> {
 
 impl<S, B: 'static> Transform<S, ServiceRequest> for Middleware<HttpRequest>
 where
-    S: Service<ServiceRequest, Response = ServiceResponse<B>> + 'static,
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
 {
     type Response = Response<B>;
-    type Error = S::Error;
+    type Error = Error;
     type Transform = RateLimitService<S>;
     type InitError = ();
     type Future = Ready<Result<RateLimitService<S>, ()>>;
@@ -41,11 +43,11 @@ where
 
 impl<S, B: 'static> Service<ServiceRequest> for RateLimitService<S>
 where
-    S: Service<ServiceRequest, Response = ServiceResponse<B>> + 'static,
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
 {
     type Response = Response<B>;
-    type Error = S::Error;
-    type Future = ResponseFuture<S::Future, B, S::Error>;
+    type Error = Error;
+    type Future = ResponseFuture<S::Future, B>;
 
     forward_ready!(inner);
 
@@ -60,12 +62,9 @@ where
 
 impl<S> RateLimitService<S> {
     #[inline(never)]
-    fn decide_and_call<B: 'static>(
-        &self,
-        request: ServiceRequest,
-    ) -> ResponseFuture<S::Future, B, S::Error>
+    fn decide_and_call<B: 'static>(&self, request: ServiceRequest) -> ResponseFuture<S::Future, B>
     where
-        S: Service<ServiceRequest, Response = ServiceResponse<B>> + 'static,
+        S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
     {
         let state = match self.settings.decide(request.request(), Some(request.request())) {
             Ok(Action::Proceed(None)) => State::Admitted { future: self.inner.call(request) },
@@ -89,9 +88,9 @@ impl<S> RateLimitService<S> {
         self,
         deferred: Box<Deferred>,
         request: ServiceRequest,
-    ) -> Result<Response<B>, S::Error>
+    ) -> Result<Response<B>, Error>
     where
-        S: Service<ServiceRequest, Response = ServiceResponse<B>>,
+        S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error>,
     {
         let head = request.request();
         let mut on_response = match self.settings.decide_later(&deferred, head, head).await {
@@ -104,9 +103,9 @@ impl<S> RateLimitService<S> {
             on_response.tell_handler(&mut *request.extensions_mut());
         }
         poll_fn(|context| self.inner.poll_ready(context)).await?;
-        let (response, unsent) = finish(on_response, self.inner.call(request).await)?;
+        let (response, unsent) = finish(on_response, self.inner.call(request).await);
         unsent.send().await;
-        Ok(response)
+        response
     }
 }
 
@@ -115,17 +114,21 @@ fn unchanged<B>(response: ServiceResponse<B>) -> Response<B> {
     response.map_body(|_, body| EitherBody::left(ResponseBody::new(body, None)))
 }
 
-fn finish<B, E>(
+fn finish<B>(
     on_response: Option<Box<OnResponse>>,
-    result: Result<ServiceResponse<B>, E>,
-) -> Result<(Response<B>, Unsent), E> {
+    result: Result<ServiceResponse<B>, Error>,
+) -> (Result<Response<B>, Error>, Unsent) {
     let response = match result {
         Ok(response) => response,
+        // The server answers with the error's status. Sign-in middleware refuses this way.
         Err(error) => {
-            if let Some(mut on_response) = on_response {
-                on_response.fail();
-            }
-            return Err(error);
+            let mut head = ResponseHead::new(error.as_response_error().status_code());
+            let unsent = on_response.map(|on_response| {
+                let unsent = on_response.refund(&head, head.status.as_u16(), &head.headers);
+                on_response.finish(head.status.as_u16(), &mut head.headers);
+                unsent
+            });
+            return (Err(error), unsent.unwrap_or_default());
         }
     };
     let (head, status) = (response.response().head(), response.status().as_u16());
@@ -134,30 +137,30 @@ fn finish<B, E>(
         let permits = on_response.and_then(|it| it.finish(status, &mut head.headers));
         EitherBody::left(ResponseBody::new(body, permits))
     });
-    Ok((response, unsent.unwrap_or_default()))
+    (Ok(response), unsent.unwrap_or_default())
 }
 
 pin_project! {
     /// The response of a [`RateLimitService`].
-    pub struct ResponseFuture<F, B, E> {
+    pub struct ResponseFuture<F, B> {
         #[pin]
-        state: State<F, B, E>,
+        state: State<F, B>,
     }
 }
 
 pin_project! {
     #[project = Projected]
-    enum State<F, B, E> {
+    enum State<F, B> {
         Admitted { #[pin] future: F },
         // As `Admitted`, with something to do on the response.
         Called { #[pin] future: F, on_response: Option<Box<OnResponse>> },
         Answered { answer: Option<(HttpRequest, Box<HttpResponse>)> },
-        Held { future: Pin<Box<dyn Future<Output = Result<Response<B>, E>>>> },
+        Held { future: Pin<Box<dyn Future<Output = Result<Response<B>, Error>>>> },
     }
 }
 
-impl<F: Future<Output = Result<ServiceResponse<B>, E>>, B, E> Future for ResponseFuture<F, B, E> {
-    type Output = Result<Response<B>, E>;
+impl<F: Future<Output = Result<ServiceResponse<B>, Error>>, B> Future for ResponseFuture<F, B> {
+    type Output = Result<Response<B>, Error>;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
@@ -169,18 +172,18 @@ impl<F: Future<Output = Result<ServiceResponse<B>, E>>, B, E> Future for Respons
     }
 }
 
-impl<F: Future<Output = Result<ServiceResponse<B>, E>>, B, E> State<F, B, E> {
+impl<F: Future<Output = Result<ServiceResponse<B>, Error>>, B> State<F, B> {
     /// Out of line, which spares a plain admission's response a copy.
     #[inline(never)]
     fn poll_the_rest(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Result<Response<B>, E>> {
+    ) -> Poll<Result<Response<B>, Error>> {
         match self.project() {
             Projected::Admitted { future } => future.poll(context).map_ok(unchanged),
             // Nothing is left to send: a request with a shared limit is `Held`.
             Projected::Called { future, on_response } => {
-                future.poll(context).map(|result| Ok(finish(on_response.take(), result)?.0))
+                future.poll(context).map(|result| finish(on_response.take(), result).0)
             }
             Projected::Answered { answer } => {
                 let (request, response) =
@@ -198,7 +201,7 @@ impl<S> fmt::Debug for RateLimitService<S> {
     }
 }
 
-impl<F, B, E> fmt::Debug for ResponseFuture<F, B, E> {
+impl<F, B> fmt::Debug for ResponseFuture<F, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }

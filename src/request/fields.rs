@@ -194,7 +194,9 @@ impl Policy {
         let named = {
             let shared =
                 asks.shared.iter().filter(|ask| ask.verdict.is_some_and(|v| is_it(v.name)));
-            named.chain(shared.map(|ask| Self::Rate(ask.rate())))
+            named.chain(shared.map(|ask| {
+                if ask.gives_permits() { Self::InFlight } else { Self::Rate(ask.rate()) }
+            }))
         };
         named.reduce(|_, _| Self::Unknown).unwrap_or(Self::Unknown)
     }

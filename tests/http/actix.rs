@@ -1,9 +1,13 @@
 //! The common tests, on actix-web.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
+use actix_web::dev::ServiceResponse;
+use actix_web::error::InternalError;
 use actix_web::http::StatusCode;
 use actix_web::{App, HttpMessage, HttpRequest, HttpResponse, HttpServer, web};
+use tickgate::ManualClock;
 pub use tickgate::actix::{Limit, RateLimit as Middleware};
 use tickgate::rules::Rules;
 
@@ -96,4 +100,29 @@ async fn a_handler_replaces_the_refusal() {
     let refused = server.get("/q", &[]).await;
     assert_eq!((refused.status().as_u16(), &**refused.body()), (503, "/q"));
     assert_eq!(header(&refused, "retry-after"), Some("5"));
+}
+
+#[tokio::test]
+async fn an_error_from_inner_middleware_counts_as_its_status() {
+    for (status, falls) in [(StatusCode::UNAUTHORIZED, false), (StatusCode::BAD_GATEWAY, true)] {
+        let clock = ManualClock::new();
+        let rules = Rules::builder().clock(clock.clone()).parse(
+            "limits.busy = { concurrency = { min = 2, max = 500 } }
+            limits.plan = { quota = '500/day', algorithm = 'sliding_log', refund_on = '5xx' }
+            resources.api = ['busy', 'plan']",
+        );
+        let rules = rules.unwrap();
+        let app = App::new().wrap_fn(move |_, _| {
+            clock.advance(Duration::from_secs(1));
+            std::future::ready(Err::<ServiceResponse, _>(InternalError::new("", status).into()))
+        });
+        let app = actix_web::test::init_service(app.wrap(rules.middleware("api").unwrap())).await;
+        for _ in 0..100 {
+            let request = actix_web::test::TestRequest::get().to_request();
+            assert!(actix_web::test::try_call_service(&app, request).await.is_err());
+        }
+        let budget = async |name| rules.limit(name).unwrap().peek(()).await.unwrap();
+        assert_eq!(budget("busy").await.limit() == 2, falls, "{status}");
+        assert_eq!(budget("plan").await.remaining(), if falls { 500 } else { 400 });
+    }
 }

@@ -82,6 +82,7 @@ impl<H: Head> OnResponse<H> {
     }
 
     /// The service gave an error in place of a response.
+    #[cfg(feature = "tower")]
     pub(crate) fn fail(&mut self) {
         self.permits.fail();
     }

@@ -93,6 +93,14 @@ async fn only_failed_logins_count_in_redis() {
 }
 
 #[tokio::test]
+async fn a_shared_concurrency_limit_is_not_told_as_a_rate() {
+    let redis = RedisServer::start();
+    let (server, _) = serve_file(&file(&redis.url(), "concurrency = 4")).await;
+    let expected = r#""a";q=4;qu="concurrent-requests""#;
+    assert_eq!(header(&server.get("/", &[]).await, "ratelimit-policy"), Some(expected));
+}
+
+#[tokio::test]
 async fn a_resource_both_holds_requests_and_shares_a_limit() {
     let redis = RedisServer::start();
     let text = file(&redis.url(), "concurrency = 1\nmax_wait = '20s'")
