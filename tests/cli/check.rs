@@ -27,6 +27,14 @@ fn lists_the_limits_of_a_valid_file() {
 }
 
 #[test]
+fn knows_the_calendar_and_names_a_limit_that_no_resource_lists() {
+    let monthly = "[limits.plan]\nquota = '9/month'\nalgorithm = 'fixed_window'";
+    let site = Site::new(&(RULES.replace("= 8", "= 'unlimited'") + monthly));
+    let output = site.run(&["check", "rules.toml"]).unwrap();
+    assert_has(&output, "busy: unlimited\n\nNote: no resource lists `plan`.\n");
+}
+
+#[test]
 fn a_mistake_fails_with_its_file_and_line() {
     let site = Site::new(&RULES.replace("quota", "qouta"));
     assert_has(&site.run(&["check", "rules.toml"]).unwrap_err(), "rules.toml: line 5");

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tickgate::ManualClock;
 use tickgate::rules::{Caller, Rules};
+use tickgate::{ManualClock, Quota};
 
 use crate::report::printable;
 use crate::rules_file::{self, EXAMPLE_ADDRESS};
@@ -64,13 +64,29 @@ pub fn run(args: &Args) -> Result<String> {
         };
         lines.iter().try_for_each(|line| write!(output, "\n  {}", printable(line)))?;
     }
+    let unlisted = unlisted(&rules)?;
+    if args.explain.is_none() && !unlisted.is_empty() {
+        write!(output, "\n\nNote: no resource lists `{}`.", unlisted.join("`, `"))?;
+    }
     Ok(output + "\n")
+}
+
+/// The limits that no request meets. That is no error, since code can ask for a limit by name.
+fn unlisted(rules: &Rules) -> Result<Vec<String>> {
+    let mut names = rules.limits();
+    for resource in rules.resources() {
+        let listed = rules_file::limits(rules, &resource)?;
+        names.retain(|name| listed.iter().all(|limit| limit.name != *name));
+    }
+    Ok(names)
 }
 
 fn list(rules: &Rules, resource: &str) -> Result<Vec<String>> {
     let line = |limit: &rules_file::Limit| match limit.is_concurrency {
-        true => format!("{}: {} in flight", limit.name, limit.quota.burst()),
-        false => format!("{}: {}", limit.name, limit.quota),
+        true if limit.quota != Quota::unlimited() => {
+            format!("{}: {} in flight", limit.name, limit.quota.burst())
+        }
+        _ => format!("{}: {}", limit.name, limit.quota),
     };
     Ok(rules_file::limits(rules, resource)?.iter().map(line).collect())
 }
