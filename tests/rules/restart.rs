@@ -40,6 +40,15 @@ fn each_limit_finds_its_spending_less_the_time_down() {
 }
 
 #[test]
+fn a_rate_that_becomes_a_concurrency_limit_leaves_its_lockout_behind() {
+    let path = folder("lockout").join("limits.state");
+    let start = |limit| rules(&format!("state_file = '{}'\n{}", path.display(), file(limit)));
+    let before = start("quota = '1/day'\nlockout = '1h'");
+    assert!(admits(&before, 9, ALICE) == 1 && before.save().unwrap());
+    assert_eq!(admits(&start("concurrency = 3"), 9, ALICE), 3);
+}
+
+#[test]
 fn a_damaged_file_is_an_error_and_is_left_alone() {
     let folder = folder("damaged");
     let path = folder.join("limits.state");

@@ -125,7 +125,9 @@ impl<'a> SavedLimit<'a> {
             if kind == BLOCK {
                 let until = after_save(reader.number()?.min(HORIZON).cast_signed());
                 let is_lockout = reader.byte()? != 0;
-                if until > now && key.is_some() == budgets.is_keyed() {
+                // A limit that now gives permits has no lockouts.
+                let fits = !(is_lockout && budgets.gives_permits());
+                if fits && until > now && key.is_some() == budgets.is_keyed() {
                     budgets.add_block(key, Block { until, is_lockout });
                 }
                 continue;
