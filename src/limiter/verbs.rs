@@ -214,7 +214,8 @@ macro_rules! verbs {
         /// # Panics
         ///
         /// If the algorithm cannot take the quota; [`reconfigure`](Self::reconfigure) returns that
-        /// as an error. Only `SlidingWindow` and `WarmUp` have such quotas.
+        /// as an error. That is a rate too high for `SlidingWindow` or `WarmUp`, or a fraction such
+        /// as `1.5/s` for a window or a stepped bucket.
         #[track_caller]
         pub fn set_quota(&self, quota: $crate::Quota) {
             $crate::error::or_panic(self.reconfigure(quota));

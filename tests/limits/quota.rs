@@ -74,7 +74,7 @@ fn a_fraction_that_cannot_be_given_in_steps_is_an_error() {
         let error = build("0.17/s burst 3").unwrap_err().to_string();
         assert!(error.ends_with("found a fraction; for example `17/1m 40s`"), "{error}");
         assert!(build("17/1m 40s").is_ok() && build("17/100s burst 3").is_ok());
-        assert!(build("0.5/s").unwrap().set_quota(quota("1.5/s")).is_err());
+        assert!(build("0.5/s").unwrap().reconfigure(quota("1.5/s")).is_err());
     }
 }
 
