@@ -49,6 +49,13 @@ impl Budgets {
         time == 0 || self.without_stripes(|| self.add_block(key, block))
     }
 
+    /// Whether `block_for` is holding the key back. A lockout does not count.
+    #[cfg(feature = "tower")]
+    pub(crate) fn is_blocked(&self, key: Option<Fingerprint>) -> bool {
+        let block = self.group.get().and_then(|group| group.block(key));
+        block.is_some_and(|block| !block.is_lockout && block.until > self.now())
+    }
+
     /// Blocks each key that runs out for `time`, in every tier. Zero turns that off.
     pub(crate) fn set_lockout(&self, time: Nanos) {
         let group = self.group();

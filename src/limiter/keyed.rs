@@ -164,6 +164,12 @@ impl<K> KeyedLimiter<K> {
     fn budget(&self, key: &impl AsKey<K>) -> BudgetRef<'_> {
         BudgetRef { inner: &self.inner, key: Some(self.inner.fingerprint(key)) }
     }
+
+    /// Whether a `block_for` of the key is being enforced.
+    #[cfg(feature = "tower")]
+    pub(crate) fn is_blocked(&self, key: &impl AsKey<K>) -> bool {
+        !self.inner.reporting.is_shadow() && self.inner.budgets.is_blocked(self.budget(key).key)
+    }
 }
 
 impl<K> Builder<KeyedLimiter<K>> {

@@ -107,8 +107,17 @@ where
         let Self { mut inner, layer } = self.clone();
         let host = host(&request);
         Box::pin(async move {
-            let _admitted = crate::acquire_all([layer.hosts.ask(&host, 1)], layer.max_wait).await?;
-            poll_fn(|context| inner.poll_ready(context)).await.map_err(Into::into)?;
+            let (start, mut max_wait) = (tokio::time::Instant::now(), layer.max_wait);
+            let _admitted = loop {
+                let admitted = crate::acquire_all([layer.hosts.ask(&host, 1)], max_wait).await?;
+                poll_fn(|context| inner.poll_ready(context)).await.map_err(Into::into)?;
+                if !layer.hosts.is_blocked(&host) {
+                    break admitted;
+                }
+                // The host asked for a pause meanwhile. A clone holds no place in the service.
+                inner = inner.clone();
+                max_wait = layer.max_wait.saturating_sub(start.elapsed());
+            };
             let response = inner.call(request).await.map_err(Into::into)?;
             if let Some(pause) = retry_after(&response) {
                 layer.hosts.block_for(&host, pause.min(layer.max_retry_after));

@@ -12,8 +12,8 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use tickgate::tower::{BreakerLayer, PaceLayer};
 use tickgate::{
-    BreakerOpen, BreakerState, CircuitBreaker, Concurrency, Denied, KeyedLimiter, ManualClock,
-    Reason,
+    BreakerOpen, BreakerState, CircuitBreaker, Clock, Concurrency, Denied, KeyedLimiter,
+    ManualClock, Quota, Reason,
 };
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -69,7 +69,7 @@ fn hyper() -> Client<HttpConnector, String> {
 }
 
 fn hosts(quota: &str) -> (KeyedLimiter<String>, ManualClock) {
-    let (quota, clock) = (quota.parse::<tickgate::Quota>().unwrap(), ManualClock::new());
+    let (quota, clock) = (quota.parse::<Quota>().unwrap(), ManualClock::new());
     (KeyedLimiter::builder(quota).clock(clock.clone()).build(), clock)
 }
 
@@ -117,6 +117,23 @@ async fn retry_after_holds_requests_that_were_already_waiting() {
         clock.advance(secs(1));
         server.assert_hits(hits).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_after_holds_requests_that_were_waiting_for_the_inner_service() {
+    let hosts = KeyedLimiter::builder(Quota::per_second(10)).clock(Clock::tokio()).build();
+    let start = tokio::time::Instant::now();
+    let refuse = move |_| async move {
+        let sent = start.elapsed().as_secs();
+        sleep(secs(1)).await;
+        Response::builder().status(429).header("retry-after", "40").body(sent)
+    };
+    let client =
+        ServiceBuilder::new().layer(PaceLayer::new(hosts)).concurrency_limit(1).service_fn(refuse);
+    let get = |_| client.clone().oneshot(Request::get("http://a/").body(()).unwrap());
+    let responses = futures_util::future::join_all((0..3).map(get)).await;
+    let sent = responses.into_iter().map(|response| Some(response.ok()?.into_body()));
+    assert_eq!(Vec::from_iter(sent), [Some(0), Some(41), None]);
 }
 
 #[tokio::test]
