@@ -9,7 +9,7 @@ use super::asks::Asks;
 use crate::algorithm::Verdict;
 use crate::limiter::BudgetRef;
 use crate::time::{Nanos, SECOND, saturate};
-use crate::{Allowed, Denied};
+use crate::{Allowed, Denied, Reason};
 
 const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
@@ -107,13 +107,19 @@ pub(super) enum Policy {
 }
 
 impl Standing {
-    /// `None` for a key that is not limited.
+    /// `None` for a key that is not limited, and for a refusal that no budget gave.
     #[inline]
     pub(super) fn new(
         fields: Fields,
         verdict: &Verdict,
         policy: impl FnOnce() -> Policy,
     ) -> Option<Self> {
+        // A full `max_queue`, unlike a full leaky bucket, has no time to retry.
+        if matches!(verdict.refusal, Some(Reason::MissingKey | Reason::QueueFull))
+            && verdict.retry_after().is_none()
+        {
+            return None;
+        }
         let limit = Some(verdict.limit()).filter(|&limit| limit != u64::MAX)?;
         let remaining = verdict.remaining();
         let cost = verdict.refusal.map_or(remaining.saturating_add(1), |_| verdict.cost);

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use tickgate::ManualClock;
+use tickgate::request::Fields;
 use tickgate::rules::Rules;
 use tokio::task::JoinSet;
 
 use super::{from_rules, gateway, query, serve};
+use crate::support::header;
 
 fn file(limit: &str, resources: &str) -> String {
     format!("trusted_proxies = ['127.0.0.1']\n[limits.a]\n{limit}\n[resources]\n{resources}")
@@ -100,4 +102,21 @@ async fn only_the_limits_that_list_a_status_are_refunded() {
     }
     assert_eq!(server.status("/", &[]).await, 429);
     assert_eq!(serve(from_rules(&rules, "other").unwrap()).await.admits(9, "/", &[]).await, 2);
+}
+
+#[tokio::test]
+async fn a_refusal_that_no_budget_gave_has_no_fields() {
+    let text = "resources.api = ['a']\n[limits.a]\nquota = '1/s'\nkey = 'header:u'\n\
+                when_missing = 'refuse'\nmax_wait = '1h'\nmax_queue = 1";
+    let rules = Rules::builder().clock(ManualClock::new()).parse(text).unwrap();
+    let server = serve(from_rules(&rules, "api").unwrap().fields(Fields::Ietf)).await;
+    let alice = &[("u", "alice")];
+    assert!(header(&server.get("/", alice).await, "ratelimit").is_some());
+    let queue_full = tokio::select! {
+        response = server.get("/", alice) => response,
+        response = server.get("/", alice) => response,
+    };
+    for (response, status) in [(queue_full, 429), (server.get("/", &[]).await, 400)] {
+        assert_eq!((response.status().as_u16(), header(&response, "ratelimit")), (status, None));
+    }
 }
