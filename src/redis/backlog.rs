@@ -4,6 +4,7 @@ use std::mem;
 
 use super::script::Verb;
 use super::view::{KeyId, Spending, Subject};
+use super::when_down::WhenDown;
 use crate::KeyedLimiter;
 use crate::time::Nanos;
 
@@ -86,19 +87,23 @@ impl Backlog {
         self.standing(now) == 0
             && self.admitted.in_doubt == 0
             && self.charged.in_doubt == 0
-            && self.blocked_until <= now
+            && self.blocked_until.max(self.locked_until) <= now
     }
 
     /// Takes out the verbs that bring Redis up to date.
-    pub(super) fn take(&mut self, now: Nanos) -> Vec<Verb> {
+    pub(super) fn take(&mut self, when_down: WhenDown, now: Nanos) -> Vec<Verb> {
         let standing = self.standing(now);
         let charged = self.charged.take().min(standing);
         let admitted = self.admitted.take().min(standing - charged);
         let blocked_for = mem::take(&mut self.blocked_until).saturating_sub(now);
+        let locked_for = mem::take(&mut self.locked_until).saturating_sub(now);
+        // A share that has run out says nothing of the whole quota.
+        let is_whole = when_down.share(self.subject.plan.burst) == self.subject.plan.burst;
         let verbs = [
             (admitted > 0).then_some(Verb::CatchUp(admitted)),
             (charged > 0).then_some(Verb::Charge(charged)),
             (blocked_for > 0).then_some(Verb::Block(blocked_for)),
+            (locked_for > 0 && is_whole).then_some(Verb::LockOut(locked_for)),
         ];
         verbs.into_iter().flatten().collect()
     }

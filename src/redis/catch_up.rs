@@ -34,7 +34,7 @@ fn send(limit: &Limit, subject: &Subject) -> Vec<(Verb, Pending)> {
     let verbs = limit.cache.find(subject.id, |entry| {
         // The block holds here while Redis is being told.
         entry.blocked_until = entry.block_end();
-        entry.backlog.as_mut().map(|backlog| backlog.take(limit.now()))
+        entry.backlog.as_mut().map(|backlog| backlog.take(limit.when_down, limit.now()))
     });
     let submit = |verb: Verb| (verb.clone(), limit.connection.submit(limit.request(subject, verb)));
     verbs.into_iter().flatten().flatten().map(submit).collect()
@@ -49,9 +49,12 @@ async fn confirm(limit: Arc<Limit>, subject: Subject, verb: Verb, mut pending: P
                 let blocked_until = entry.blocked_until;
                 let backlog = entry.backlog(&subject);
                 backlog.add(&verb);
-                if let Verb::Block(_) = verb {
-                    backlog.blocked_until = backlog.blocked_until.max(blocked_until);
-                }
+                let (until, span) = match verb {
+                    Verb::Block(span) => (&mut backlog.blocked_until, span),
+                    Verb::LockOut(span) => (&mut backlog.locked_until, span),
+                    _ => return,
+                };
+                *until = blocked_until.min(limit.now().saturating_add(span)).max(*until);
             });
             start(&limit);
         }

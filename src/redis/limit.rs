@@ -106,7 +106,8 @@ impl Limit {
     pub(super) fn request(&self, subject: &Subject, verb: Verb) -> Request {
         let only_reaches = match verb {
             Verb::Take { cost, .. } => cost == 0,
-            Verb::Refund(_) | Verb::GiveBack(..) | Verb::Undo(..) | Verb::Block(_) => true,
+            Verb::Refund(_) | Verb::GiveBack(..) | Verb::Undo(..) => true,
+            Verb::Block(_) | Verb::LockOut(_) => true,
             _ => false,
         };
         Request {

@@ -243,3 +243,25 @@ async fn a_silent_connection_is_replaced_and_nothing_is_charged_twice() {
     rig.settles_at(quota("100/day"), "user", 80).await;
     eventually("it found Redis", async || redis.health().await.is_up()).await;
 }
+
+#[tokio::test]
+async fn a_lockout_that_began_without_redis_outlasts_its_return() {
+    // A share that runs out says nothing of the whole quota.
+    for (policy, passes, is_locked) in
+        [(WhenDown::Local, 5, true), (WhenDown::LocalShare(2), 3, false)]
+    {
+        let rig = Rig::new();
+        let redis = rig.host();
+        let logins = SharedLimiter::builder(&redis, "test", quota("5/min"));
+        let logins = logins.lockout(secs(900)).when_down(policy).build().unwrap();
+        rig.set_full(true);
+        assert_eq!(admitted(&logins, "user", 9).await, passes);
+        rig.clock.advance(secs(100));
+        rig.set_full(false);
+        redis.connect().await.unwrap();
+        for host in [logins, rig.limiter(quota("5/min"))] {
+            let wait = host.check("user").await.err().and_then(|denied| denied.retry_after());
+            assert_eq!(wait, is_locked.then_some(secs(800)), "{policy:?}");
+        }
+    }
+}

@@ -39,6 +39,8 @@ pub(in crate::redis) enum Verb {
     Undo(u64, Receipt),
     Reset,
     Block(Nanos),
+    /// The rest of a lockout that began without Redis.
+    LockOut(Nanos),
     /// Changes no budget, and fails wherever a check would.
     Probe,
 }
@@ -126,6 +128,7 @@ impl Request {
             Verb::Block(_) => (7, 0),
             Verb::SetPermit { count, .. } => (8, count),
             Verb::Probe => (9, 0),
+            Verb::LockOut(_) => (10, 0),
         };
         // Over every limit but an unlimited one.
         let tokens = |tokens: u64| tokens.min(2 * MAX_TOKENS);
@@ -149,7 +152,7 @@ impl Request {
                 put(out, [receipt.date, receipt.full_at, receipt.owed, receipt.decided_at]);
                 out.extend(receipt.undo.iter().flat_map(|undo| undo.iter()));
             }
-            Verb::Block(span) => put(out, [micros(*span)]),
+            Verb::Block(span) | Verb::LockOut(span) => put(out, [micros(*span)]),
             _ => {}
         }
     }

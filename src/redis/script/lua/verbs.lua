@@ -1,8 +1,8 @@
 -- The verbs. Requests that are charged all or not at all form a group. Each of a group is first read
 -- and judged, which writes nothing, and only then are they applied.
 
-local TAKE, CHARGE, CATCH_UP, REFUND, GIVE_BACK, UNDO, RESET, BLOCK_FOR, SET_PERMIT, PROBE =
-  0, 1, 2, 3, 4, 5, 6, 7, 8, 9
+local TAKE, CHARGE, CATCH_UP, REFUND, GIVE_BACK, UNDO, RESET, BLOCK_FOR, SET_PERMIT, PROBE, LOCK_OUT =
+  0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 -- Statuses begin above the kinds, which begin the answer to a plain check.
 local DONE, RESERVED, EXCEEDED, TOO_LARGE, QUEUE_FULL, BLOCKED, FAILED = 16, 17, 18, 19, 20, 21, 22
 local REQUEST = '>BBBddddBBBBBBddd'
@@ -146,9 +146,10 @@ verbs[RESET] = function(request)
 end
 
 verbs[BLOCK_FOR] = function(request)
-  block(request.budget, BLOCK, request.args[1])
+  block(request.budget, request.verb == LOCK_OUT and LOCKOUT or BLOCK, request.args[1])
   return 0
 end
+verbs[LOCK_OUT] = verbs[BLOCK_FOR]
 
 verbs[SET_PERMIT] = function(request)
   request.lane:set(request.args[1], request.args[2], request.cost, request.args[3])
