@@ -1,12 +1,17 @@
 //! What this server did to one key without Redis, and has yet to tell it.
 
 use std::mem;
+use std::sync::Arc;
 
+use super::plan::Plan;
 use super::script::Verb;
 use super::view::{KeyId, Spending, Subject};
 use super::when_down::WhenDown;
 use crate::KeyedLimiter;
 use crate::time::Nanos;
+
+/// As many as a key keeps in Redis, and in a local limiter.
+const MAX_SET_ASIDE: usize = 4;
 
 pub(super) struct Backlog {
     pub(super) subject: Subject,
@@ -16,6 +21,8 @@ pub(super) struct Backlog {
     pub(super) seeded_until: Nanos,
     /// All that the stand-in counts, which bounds what still matters of the two counts below.
     pub(super) spending: Spending,
+    /// The same under the quotas that the key has left, the latest first.
+    set_aside: Vec<(Arc<Plan>, Spending)>,
     admitted: Unsent,
     charged: Unsent,
     pub(super) blocked_until: Nanos,
@@ -36,6 +43,7 @@ impl Backlog {
             stand_in: None,
             seeded_until: 0,
             spending: Spending::default(),
+            set_aside: Vec::new(),
             admitted: Unsent::default(),
             charged: Unsent::default(),
             blocked_until: 0,
@@ -78,8 +86,28 @@ impl Backlog {
 
     /// What was spent here, and time has not given back.
     pub(super) fn standing(&self, now: Nanos) -> u64 {
-        let unsent = self.admitted.tokens.saturating_add(self.charged.tokens);
-        unsent.min(self.spending.at(&self.subject.plan, now))
+        self.unsent().min(self.spending.at(&self.subject.plan, now))
+    }
+
+    /// Brings the key under the subject's quota, and returns what stands of its spending here. The
+    /// quotas of that period that it has left count too, or a small one in between would be an amnesty.
+    pub(super) fn move_to(&mut self, subject: &Subject, now: Nanos) -> u64 {
+        let standing = self.standing(now);
+        if self.subject.plan.is_same(&subject.plan) {
+            return standing;
+        }
+        let period = |plan: &Plan| plan.algorithm.quota.period_nanos();
+        let alike = self.set_aside.iter().filter(|(plan, _)| period(plan) == period(&subject.plan));
+        let earlier = alike.map(|(plan, spending)| spending.at(plan, now)).max().unwrap_or(0);
+        let left = mem::replace(&mut self.subject, subject.clone()).plan;
+        self.set_aside.retain(|(plan, _)| !plan.is_same(&subject.plan));
+        self.set_aside.truncate(MAX_SET_ASIDE - 1);
+        self.set_aside.insert(0, (left, self.spending));
+        standing.max(earlier.min(self.unsent()))
+    }
+
+    fn unsent(&self) -> u64 {
+        self.admitted.tokens.saturating_add(self.charged.tokens)
     }
 
     /// Whether Redis has nothing to learn from it, now or later.

@@ -218,18 +218,17 @@ fn stand_in(
     // More than the cache holds, so that it is the cache that chooses what to forget.
     let max_keys = limit.cache.max_keys.load(Relaxed).saturating_mul(2).max(1_024);
     let stand_in = limit.stand_ins.get(local, limit.connection.clock(), max_keys);
-    let tokens = when_down.share(seen).saturating_add(backlog.standing(now));
     // What both Redis and this server have counted must not add up to debt.
     let most = if seen > plan.burst || backlog.spending.at(plan, now) > plan.burst {
         bound(&backlog.subject.plan)
     } else {
         plan.burst
     };
+    let tokens = when_down.share(seen).saturating_add(backlog.move_to(subject, now));
     let tokens = tokens.min(when_down.share(most));
     stand_in.reset(subject.id);
     stand_in.charge(subject.id, tokens);
     let full_at = now.saturating_add(stand_in.peek(subject.id).0.reset_after());
     (backlog.spending, backlog.seeded_until) = (Spending { tokens, full_at }, seen_until);
-    backlog.subject = subject.clone();
     backlog.stand_in.insert(stand_in).clone()
 }
