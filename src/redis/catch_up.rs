@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::connection::{FailureKind, Pending};
+use super::connection::Pending;
 use super::limit::{IS_CATCHING_UP, Limit};
 use super::script::Verb;
 use super::view::Subject;
@@ -44,7 +44,7 @@ fn send(limit: &Limit, subject: &Subject) -> Vec<(Verb, Pending)> {
 async fn confirm(limit: Arc<Limit>, subject: Subject, verb: Verb, mut pending: Pending) {
     match limit.connection.outcome(&mut pending).await {
         Ok(reply) => limit.apply_reply(&subject, &verb, &reply),
-        Err(failure) if matches!(failure.kind, FailureKind::NotRun | FailureKind::Overloaded) => {
+        Err(failure) if failure.did_not_run() => {
             limit.cache.enter(subject.id, limit.now(), |entry| {
                 let blocked_until = entry.blocked_until;
                 let backlog = entry.backlog(&subject);

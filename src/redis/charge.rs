@@ -163,7 +163,8 @@ impl SharedTab {
         self.allowed
     }
 
-    /// As [`Tab::settle`](crate::Tab::settle). If Redis is down, an overrun is charged when it returns.
+    /// As [`Tab::settle`](crate::Tab::settle). If Redis is down, it is told when it returns: of a
+    /// surplus, only within ten minutes.
     pub async fn settle(self, cost: u64) {
         if let Some(charge) = self.charge {
             charge.settle(cost).await;

@@ -1,8 +1,8 @@
 //! Permits of a shared concurrency limit, which Redis forgets unless they are renewed.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, mem};
 
 use tokio::task::JoinHandle;
 
@@ -11,6 +11,8 @@ use super::limit::Limit;
 use super::script::{PermitId, Verb};
 use super::view::Subject;
 use crate::Allowed;
+use crate::sync::{Mutex, lock};
+use crate::time::Nanos;
 
 /// How soon Redis is tried again about a permit that it may not know of.
 const RETRY_EVERY: Duration = Duration::from_millis(100);
@@ -49,6 +51,16 @@ struct Permit {
     subject: Subject,
     id: PermitId,
     count: u64,
+    /// Held while a renewal is queued, so that none follows the release.
+    stage: Mutex<Stage>,
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    /// Redis cannot know of it, and needs no release.
+    Unsent,
+    Sent,
+    Released,
 }
 
 impl Held {
@@ -60,21 +72,41 @@ impl Held {
         count: u64,
         is_known: bool,
     ) -> Self {
-        let permit =
-            Arc::new(Permit { limit: Arc::clone(limit), subject: subject.clone(), id, count });
+        let stage = Mutex::new(if is_known { Stage::Sent } else { Stage::Unsent });
+        let permit = Arc::new(Permit {
+            limit: Arc::clone(limit),
+            subject: subject.clone(),
+            id,
+            count,
+            stage,
+        });
         Self { renewal: limit.connection.spawn(Arc::clone(&permit).renew(is_known)), permit }
     }
 }
 
 impl Permit {
     async fn renew(self: Arc<Self>, mut is_known: bool) {
-        let (count, id, timeout) = (self.count, self.id, self.limit.permit_timeout);
-        let often = Duration::from_nanos(timeout / 3);
+        let often = Duration::from_nanos(self.limit.permit_timeout / 3);
         loop {
             tokio::time::sleep(if is_known { often } else { often.min(RETRY_EVERY) }).await;
-            let verb = Verb::SetPermit { count, id, timeout };
-            is_known = Call::run(&self.limit, &self.subject, verb).await.is_ok();
+            is_known = match self.start_renewal() {
+                Some(mut call) => call.reply().await.is_ok(),
+                None => false,
+            };
         }
+    }
+
+    fn start_renewal(&self) -> Option<Call> {
+        let mut stage = lock(&self.stage);
+        (*stage != Stage::Released && !self.limit.is_down(&self.subject)).then(|| {
+            *stage = Stage::Sent;
+            self.set_for(self.limit.permit_timeout)
+        })
+    }
+
+    fn set_for(&self, timeout: Nanos) -> Call {
+        let verb = Verb::SetPermit { count: self.count, id: self.id, timeout };
+        Call::start(&self.limit, &self.subject, verb)
     }
 }
 
@@ -82,8 +114,10 @@ impl Drop for Held {
     /// The release is queued at once, so that this server's next request is decided after it.
     fn drop(&mut self) {
         self.renewal.as_ref().inspect(|renewal| renewal.abort());
-        let Permit { limit, subject, id, count } = &*self.permit;
+        let Permit { limit, subject, count, stage, .. } = &*self.permit;
         limit.cache.find(subject.id, |entry| entry.held = entry.held.saturating_sub(*count));
-        Call::start(limit, subject, Verb::SetPermit { count: *count, id: *id, timeout: 0 });
+        if mem::replace(&mut *lock(stage), Stage::Released) == Stage::Sent {
+            self.permit.set_for(0);
+        }
     }
 }

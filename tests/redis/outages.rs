@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use tickgate::redis::{Redis, SharedLimiter, WhenDown};
-use tickgate::{Algorithm, FixedWindow, Reason, SlidingLog};
+use tickgate::{Algorithm, Concurrency, FixedWindow, Reason, SlidingLog};
 
 use crate::proxy::Proxy;
 use crate::{Rig, admitted, eventually, every_algorithm, ms, patient, quota, secs};
@@ -278,4 +278,21 @@ async fn a_small_tier_in_between_is_no_amnesty_without_redis() {
         }
         assert_eq!(passed, 10, "{algorithm:?}");
     }
+}
+
+#[tokio::test]
+async fn a_surplus_and_a_release_that_redis_missed_reach_it_later() {
+    let rig = Rig::new();
+    let redis = rig.host();
+    let tokens = SharedLimiter::new(&redis, "test", quota("1000/day")).unwrap();
+    let pool = SharedLimiter::builder(&redis, "pool", Concurrency::new(1));
+    let pool = pool.permit_timeout(secs(3_600)).build().unwrap();
+    let (tab, permit) = (tokens.hold("user", 900).await, pool.try_permit((), 1).await);
+    rig.server.query::<()>(&["ACL", "SETUSER", "default", "-evalsha"]);
+    drop(permit.unwrap());
+    tab.unwrap().settle(10).await;
+    rig.server.query::<()>(&["ACL", "SETUSER", "default", "+evalsha"]);
+    rig.settles_at(quota("1000/day"), "user", 990).await;
+    let observer = SharedLimiter::new(&rig.host(), "pool", Concurrency::new(1)).unwrap();
+    eventually("it was released", async || observer.peek(()).await.remaining() == 1).await;
 }

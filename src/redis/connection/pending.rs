@@ -28,6 +28,13 @@ pub(in crate::redis) struct Failure {
     pub(in crate::redis) error: RedisError,
 }
 
+impl Failure {
+    /// Whether the request can safely be sent again, given that this is its final outcome.
+    pub(in crate::redis) fn did_not_run(&self) -> bool {
+        matches!(self.kind, FailureKind::NotRun | FailureKind::Overloaded)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::redis) enum FailureKind {
     /// The reply may still come.
