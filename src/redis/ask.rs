@@ -17,7 +17,7 @@ use super::script::{PermitId, Reply, Verb};
 use super::view::Subject;
 use super::{fallback, fetch};
 use crate::Reason;
-use crate::algorithm::Verdict;
+use crate::algorithm::{Figures, Verdict};
 use crate::sync::Relaxed;
 use crate::time::Nanos;
 
@@ -226,8 +226,19 @@ impl<'a> SharedAsk<'a> {
         self.paid = Some(if reply.tokens == 0 {
             Paid::Nothing
         } else if self.gives_permits() {
-            limit.cache.enter(self.subject.id, reply.received, |entry| entry.held += self.cost);
-            Paid::Permit(Held::new(limit, &self.subject, self.permit, self.cost, true))
+            let held_before = limit.cache.enter(self.subject.id, reply.received, |entry| {
+                let with_these = entry.held.saturating_add(self.cost);
+                std::mem::replace(&mut entry.held, with_these)
+            });
+            let held = Held::new(limit, &self.subject, self.permit, self.cost, true);
+            // After an outage or a restart, Redis has yet to learn of the permits that are held here.
+            let (limit, remaining) = (verdict.limit(), self.subject.plan.remaining(held_before));
+            if self.cost > remaining {
+                let figures = Figures { limit, remaining, reset_after: 0, retry_after: None };
+                self.answer(Verdict::of(figures, Some(Reason::TooManyInFlight)));
+                return;
+            }
+            Paid::Permit(held)
         } else {
             Paid::InRedis(reply.receipt)
         });

@@ -111,3 +111,16 @@ async fn a_check_of_several_limits_holds_its_permits() {
     assert_eq!(ask().await.unwrap_err().name(), Some("requests"));
     assert_eq!(streams.peek("acme").await.remaining(), 1);
 }
+
+#[tokio::test]
+async fn permits_that_redis_has_yet_to_learn_of_are_not_given_again() {
+    let mut rig = Rig::new();
+    let redis = rig.host();
+    let pool = SharedLimiter::new(&redis, "test", Concurrency::new(2)).unwrap();
+    let permit = pool.try_permit((), 2).await.unwrap();
+    rig.server.restart();
+    redis.connect().await.unwrap();
+    assert_eq!(pool.try_permit((), 1).await.unwrap_err().reason(), Reason::TooManyInFlight);
+    drop(permit);
+    assert_eq!(pool.try_permit((), 2).await.unwrap().allowed().remaining(), 0);
+}
