@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::call::Call;
+use super::connection::{Failure, FailureKind};
+use super::fallback::{degraded, unavailable};
 use super::lease::{Lease, Turn};
 use super::limit::Limit;
 use super::script::{Receipt, Verb};
@@ -55,7 +57,8 @@ impl Fetch {
         while !self.is_over {
             let (cost, most) = self.visit(|lease| lease.wanted(self.limit.now()))?;
             let verb = Verb::Take { cost, most, max_wait: 0 };
-            let reply = Call::start(&self.limit, &self.subject, verb).reply().await.ok()?;
+            let reply = Call::start(&self.limit, &self.subject, verb).reply().await;
+            let reply = reply.inspect_err(|failure| self.refuse_if_overloaded(failure)).ok()?;
             let surpluses;
             (surpluses, expires, self.is_over) = self.visit(|lease| {
                 let expired = lease.surplus(reply.received);
@@ -70,6 +73,16 @@ impl Fetch {
         }
         self.give_back(self.visit(|lease| lease.surplus(self.limit.now()))?);
         Some(())
+    }
+
+    /// Otherwise the queue decides without Redis, and overload would be a way past the limit.
+    fn refuse_if_overloaded(&self, failure: &Failure) {
+        if failure.kind == FailureKind::Overloaded {
+            for sender in self.visit(Lease::take_queue).into_iter().flatten() {
+                let verdict = degraded(&self.limit, unavailable(&self.subject.plan));
+                _ = sender.send((verdict, Receipt::default()));
+            }
+        }
     }
 
     fn give_back(&self, surplus: Option<(u64, Receipt)>) {

@@ -234,6 +234,10 @@ impl Lease {
         }
     }
 
+    pub(super) fn take_queue(&mut self) -> Vec<oneshot::Sender<Served>> {
+        self.queue.drain(..).map(|(_, sender)| sender).collect()
+    }
+
     /// Ends a fetch that failed, and lets its queue decide without Redis.
     pub(super) fn abandon_fetch(&mut self) {
         self.is_fetching = false;

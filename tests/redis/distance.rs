@@ -118,4 +118,7 @@ async fn a_queue_past_its_bound_refuses() {
     assert!((0..65_536).all(|_| check().is_none()));
     assert_eq!(check().unwrap().unwrap_err().reason(), Reason::Unavailable);
     assert!(redis.last_error().unwrap().to_string().contains("too many checks"));
+    rig.server.freeze();
+    let leased = SharedLimiter::builder(&redis, "leased", quota("1000/s")).leased(true);
+    assert_eq!(leased.build().unwrap().check(()).await.unwrap_err().reason(), Reason::Unavailable);
 }
