@@ -16,6 +16,7 @@ use super::waiting;
 use crate::algorithm::Verdict;
 use crate::limiter::acquire::all_on_tokio;
 use crate::limiter::{SharedPart, Summary, layers};
+use crate::sync::{AtomicU8, Relaxed};
 use crate::time::{Nanos, nanos};
 use crate::{Admitted, Allowed, Ask, Denied};
 
@@ -65,7 +66,7 @@ pub async fn acquire_all<'a>(
     max_wait: Duration,
 ) -> Result<Admitted, Denied> {
     let (mut local, mut shared) = (Vec::from_iter(local), Vec::from_iter(shared));
-    let summary = decide(&mut local, &mut shared, nanos(max_wait)).await?;
+    let summary = decide(&mut local, &mut shared, nanos(max_wait), &AtomicU8::new(0)).await?;
     let (mut admitted, mut kept) = (Admitted::new(summary, &local), Kept::default());
     for (nth, ask) in shared.iter_mut().enumerate() {
         if ask.gives_permits() {
@@ -103,10 +104,14 @@ impl Admitted {
 }
 
 /// Decides, holds the request for up to `max_wait`, and counts. On `Ok` each ask has its charge.
+///
+/// `is_held` is nonzero while a limit holds the request, and not while it only waits for Redis. It is
+/// read by the task that polls this, so Relaxed is enough.
 pub(crate) async fn decide(
     local: &mut [Ask<'_>],
     shared: &mut [SharedAsk<'_>],
     max_wait: Nanos,
+    is_held: &AtomicU8,
 ) -> Result<Summary, Denied> {
     // A task that is always answered from memory must still let the connection's task run.
     tokio::task::coop::consume_budget().await;
@@ -120,18 +125,22 @@ pub(crate) async fn decide(
         if max_wait == 0 {
             round::run(shared, 0).await;
         } else {
-            wait_left = waiting::hold(shared, max_wait).await;
+            wait_left = waiting::hold(shared, max_wait, is_held).await;
         }
         refusal = longest(shared.iter().filter_map(refusal_of));
     }
     let mut decided = match refusal {
         Some(refusal) => layers::report(local, Err(refusal)),
-        None if max_wait > 0 => all_on_tokio(local, Duration::from_nanos(wait_left)).await,
+        None if max_wait > 0 => {
+            is_held.store(1, Relaxed);
+            all_on_tokio(local, Duration::from_nanos(wait_left)).await
+        }
         None => {
             let decided = layers::decide(local, 0);
             layers::report(local, decided)
         }
     };
+    is_held.store(0, Relaxed);
     for ask in shared.iter() {
         let Some(verdict) = ask.verdict else { continue };
         if let Ok(summary) = &mut decided {

@@ -201,7 +201,7 @@ impl SharedLimiter {
         if asks[0].gives_permits() {
             return self.take(&mut asks[0], 0).await;
         }
-        Ok(Allowed(decide(&mut [], &mut asks, nanos(max_wait)).await?.tightest))
+        wait_alone(&mut asks, max_wait).await
     }
 
     /// Takes `count` permits of a [`Concurrency`](crate::Concurrency) limit.
@@ -230,7 +230,7 @@ impl SharedLimiter {
         max_wait: Duration,
     ) -> Result<SharedPermit, Denied> {
         let mut asks = [self.ask(key, count)];
-        let allowed = Allowed(decide(&mut [], &mut asks, nanos(max_wait)).await?.tightest);
+        let allowed = wait_alone(&mut asks, max_wait).await?;
         let held = asks[0].charge().and_then(|charge| match charge.paid {
             Paid::Permit(held) => Some(held),
             _ => None,
@@ -273,6 +273,10 @@ impl SharedLimiter {
         };
         if ask.cost == 0 { Ok(Allowed(verdict)) } else { self.limit().reporting.answer(verdict) }
     }
+}
+
+async fn wait_alone(ask: &mut [SharedAsk<'_>; 1], max_wait: Duration) -> Result<Allowed, Denied> {
+    Ok(Allowed(decide(&mut [], ask, nanos(max_wait), &AtomicU8::new(0)).await?.tightest))
 }
 
 impl fmt::Debug for SharedLimiter {

@@ -11,7 +11,7 @@ use super::ask::SharedAsk;
 use super::call::Call;
 use super::round::{self, refusal_of};
 use super::script::Verb;
-use crate::sync::Relaxed;
+use crate::sync::{AtomicU8, Relaxed};
 use crate::time::Nanos;
 use crate::{Clock, Reason};
 
@@ -23,7 +23,7 @@ const FIRST_POLL: Duration = Duration::from_millis(5);
 const LAST_POLL: Duration = Duration::from_millis(100);
 
 /// Leaves every ask charged and due, or one refused. Returns what is left of `max_wait`.
-pub(super) async fn hold(asks: &mut [SharedAsk<'_>], max_wait: Nanos) -> Nanos {
+pub(super) async fn hold(asks: &mut [SharedAsk<'_>], max_wait: Nanos, is_held: &AtomicU8) -> Nanos {
     let Some(first) = asks.first().map(SharedAsk::limit) else { return max_wait };
     let (started, mut pause) = (first.now(), FIRST_POLL);
     let waited = || first.now().saturating_sub(started);
@@ -39,6 +39,7 @@ pub(super) async fn hold(asks: &mut [SharedAsk<'_>], max_wait: Nanos) -> Nanos {
             if least == 0 {
                 return 0;
             }
+            is_held.store(1, Relaxed);
             give_up(asks, |nth, _| !is_served[nth]).await;
             tokio::time::sleep(pause.min(Duration::from_nanos(least))).await;
             pause = LAST_POLL.min(2 * pause);
@@ -52,6 +53,7 @@ pub(super) async fn hold(asks: &mut [SharedAsk<'_>], max_wait: Nanos) -> Nanos {
         let Some((limit, due, delay @ 1..)) = longest else {
             return max_wait.saturating_sub(waited());
         };
+        is_held.store(1, Relaxed);
         // The other limits that pace requests are asked again when this one is due, or all the
         // requests that they had spaced out could go at once.
         give_up(asks, |nth, ask| {

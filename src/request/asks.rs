@@ -177,22 +177,34 @@ impl<'a> Asks<'a> {
     pub(crate) async fn acquire(&mut self) -> Result<Summary, Denied> {
         use std::task::Poll;
 
+        use crate::sync::{AtomicU8, Relaxed};
+
         if self.longest_wait == 0 && self.asked & self.set.shared == 0 {
             return self.decide();
         }
         let shadowed = self.refuse_if_lacking_key()?;
+        // Relaxed: only this task uses it.
+        let is_held = AtomicU8::new((self.asked & self.set.shared == 0).into());
         let mut deciding = std::pin::pin!(async {
             #[cfg(feature = "redis")]
             if !self.shared.is_empty() {
-                return redis::decide(&mut self.local, &mut self.shared, self.longest_wait).await;
+                return redis::decide(
+                    &mut self.local,
+                    &mut self.shared,
+                    self.longest_wait,
+                    &is_held,
+                )
+                .await;
             }
             let max_wait = std::time::Duration::from_nanos(self.longest_wait);
             crate::limiter::acquire::all_on_tokio(&mut self.local, max_wait).await
         });
-        // Only a request that has to wait takes a place in the queues.
-        let first_try =
-            std::future::poll_fn(|context| Poll::Ready(deciding.as_mut().poll(context)));
-        if let Poll::Ready(decided) = first_try.await {
+        // Only a request that a limit holds takes a place in the queues.
+        let until_held = std::future::poll_fn(|context| match deciding.as_mut().poll(context) {
+            Poll::Pending if is_held.load(Relaxed) == 0 => Poll::Pending,
+            polled => Poll::Ready(polled),
+        });
+        if let Poll::Ready(decided) = until_held.await {
             return with_shadowed(decided, shadowed);
         }
         let mut places = Vec::new();

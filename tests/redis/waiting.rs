@@ -178,3 +178,25 @@ async fn a_dropped_check_leaves_nothing_charged() {
     drop(waiter);
     eventually("all went back", async || is_untouched().await).await;
 }
+
+#[cfg(feature = "rules")]
+#[tokio::test]
+async fn only_a_request_that_is_held_takes_a_place_in_the_queue() {
+    use tickgate::rules::{Caller, CheckError, Rules};
+
+    let rig = Rig::new();
+    let file = format!(
+        "redis = '{}'\nredis_deadline = '30s'\n[resources]\napi = ['a']\n[limits.a]\n\
+         quota = '10/min'\nshared = true\nmax_wait = '1min'\nmax_queue = 1",
+        rig.server.url()
+    );
+    let rules = Rules::builder().clock(rig.clock.clone()).parse(&file).unwrap();
+    let ask = async || rules.acquire("api", &Caller::new()).await;
+    assert_eq!(join_all((0..10).map(|_| ask())).await.iter().flatten().count(), 10);
+
+    let (first, waiter) =
+        futures_util::future::select(Box::pin(ask()), Box::pin(ask())).await.into_inner();
+    assert!(matches!(first, Err(CheckError::Denied(it)) if it.reason() == Reason::QueueFull));
+    rig.clock.advance(secs(12));
+    assert!(waiter.await.is_ok());
+}
