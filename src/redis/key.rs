@@ -13,6 +13,11 @@ use crate::ConfigError;
 
 const FORMAT: u32 = 1;
 const MAX_NAME: usize = 128;
+/// A key that takes more bytes is held as its digest, so that clients cannot choose how much memory
+/// the keys take that are remembered while Redis is down.
+const MAX_HELD: usize = 256;
+/// Starts such a digest. No part of a key starts so.
+const DIGEST: u8 = b'#';
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 pub(super) const SLOTS: usize = 16_384;
 
@@ -51,6 +56,9 @@ impl KeyEncoder {
     pub(super) fn of(key: impl SharedKey) -> Self {
         let mut out = Self(SmallVec::new());
         key.encode(&mut out);
+        if out.0.len() > MAX_HELD {
+            out.0 = [DIGEST].into_iter().chain(out.digest().to_be_bytes()).collect();
+        }
         out
     }
 
@@ -61,8 +69,11 @@ impl KeyEncoder {
 
     /// What stands for the key in Redis.
     pub(super) fn digest(&self) -> u128 {
-        let digest = digest(&SHA256, self.bytes());
-        u128::from_be_bytes(std::array::from_fn(|nth| digest.as_ref()[nth]))
+        let start_of = |bytes: &[u8]| u128::from_be_bytes(std::array::from_fn(|nth| bytes[nth]));
+        match self.bytes() {
+            [DIGEST, held @ ..] => start_of(held),
+            parts => start_of(digest(&SHA256, parts).as_ref()),
+        }
     }
 
     #[inline]
@@ -182,4 +193,18 @@ pub(super) fn hash_tag(name: &str) -> Option<&str> {
 pub(super) fn slot_of(name: &str) -> usize {
     let hashed = hash_tag(name).unwrap_or(name);
     usize::from(crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes())) % SLOTS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_key_is_held_small_and_keeps_its_name() {
+        let (text, mut whole) = ("x".repeat(8_000), KeyEncoder(SmallVec::new()));
+        text.encode(&mut whole);
+        let held = KeyEncoder::of(&text);
+        assert!(!held.0.spilled());
+        assert_eq!(held.digest(), whole.digest());
+    }
 }
