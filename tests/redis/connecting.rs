@@ -75,6 +75,7 @@ fn a_malformed_url_is_named_without_its_password() {
         ("redis://hunter2:1#x@127.0.0.1", "%23"),
         ("redis://:hunter2@127.0.0.1:1,127.0.0.1:2", "only a cluster"),
         ("redis+cluster://:hunter2@127.0.0.1:1,", "cannot read"),
+        ("redis+cluster://127.0.0.1:6380,password=hunter2,ssl=True", "among the hosts"),
         ("redis://", "cannot read"),
         ("redis+sentinel://:hunter2@127.0.0.1", "primary's name"),
         ("redis+sentinel://127.0.0.1/main?password=hunter2", "`sentinel_password`"),

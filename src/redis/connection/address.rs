@@ -56,6 +56,10 @@ impl Address {
                 "a password's `/`, `?`, `#` and `@` must be written %2F, %3F, %23 and %40",
             ));
         }
+        // As in a connection string. Hosts are shown in messages.
+        if hosts.contains('=') && !scheme.ends_with("unix") {
+            return Err(malformed("a setting such as `password=` cannot be among the hosts"));
+        }
         let (scheme, (topology, path)) = match scheme.rsplit_once('+') {
             Some((scheme, "cluster")) => (scheme, (Topology::Cluster, path)),
             Some((scheme, "sentinel")) => (scheme, parse_sentinel(path)?),
