@@ -104,18 +104,12 @@ impl Limit {
     }
 
     pub(super) fn request(&self, subject: &Subject, verb: Verb) -> Request {
-        let only_reaches = match verb {
-            Verb::Take { cost, .. } => cost == 0,
-            Verb::Refund(_) | Verb::GiveBack(..) | Verb::Undo(..) => true,
-            Verb::Block(_) | Verb::LockOut(_) => true,
-            _ => false,
-        };
         Request {
             stem: Arc::clone(&self.stem),
             digest: subject.key.digest(),
             plan: Arc::clone(&subject.plan),
             lockout: self.lockout.load(Relaxed),
-            moves: subject.is_sole_quota || !only_reaches,
+            moves: moves(subject, &verb),
             reads_log: matches!(verb, Verb::Reset) || self.flags.load(Relaxed) & HAS_LOG != 0,
             is_shadow: self.reporting.is_shadow(),
             group: 0,
@@ -134,7 +128,18 @@ impl Limit {
                     let tokens = reply.receipt.owed.saturating_sub(entry.held + reply.tokens);
                     view.spending = Spending { tokens, full_at: now + self.permit_timeout };
                 }
-                entry.view = Some(view);
+                match &mut entry.view {
+                    // A smaller quota that the key is not under shows only a part of its spending.
+                    Some(own)
+                        if !moves(subject, verb)
+                            && !own.plan.is_same(&subject.plan)
+                            && own.spent(now) > view.spent(now) =>
+                    {
+                        own.ticket = reply.ticket;
+                        own.forget_refusal();
+                    }
+                    kept => *kept = Some(view),
+                }
                 let is_blocked = reply.blocked_for > 0;
                 entry.blocked_until =
                     if is_blocked { now.saturating_add(reply.blocked_for) } else { 0 };
@@ -149,4 +154,15 @@ impl Limit {
             });
         });
     }
+}
+
+/// Whether the verb brings the key under the subject's quota.
+fn moves(subject: &Subject, verb: &Verb) -> bool {
+    let only_reaches = match *verb {
+        Verb::Take { cost, .. } => cost == 0,
+        Verb::Refund(_) | Verb::GiveBack(..) | Verb::Undo(..) => true,
+        Verb::Block(_) | Verb::LockOut(_) => true,
+        _ => false,
+    };
+    subject.is_sole_quota || !only_reaches
 }

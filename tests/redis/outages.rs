@@ -296,3 +296,14 @@ async fn a_surplus_and_a_release_that_redis_missed_reach_it_later() {
     let observer = SharedLimiter::new(&rig.host(), "pool", Concurrency::new(1)).unwrap();
     eventually("it was released", async || observer.peek(()).await.remaining() == 1).await;
 }
+
+#[tokio::test]
+async fn a_look_through_a_small_tier_leaves_what_was_seen_spent() {
+    let mut rig = Rig::new();
+    let free = rig.limiter(quota("1/day"));
+    let pro = free.with_quota(quota("10/day")).unwrap();
+    pro.check_n((), 10).await.unwrap();
+    free.peek(()).await;
+    rig.server.kill();
+    assert_eq!(admitted(&pro, (), 10).await, 0);
+}
