@@ -176,6 +176,10 @@ impl Budgets {
         }
         let mut outcome =
             if self.is_striped() { self.run_striped(op) } else { self.run_on_word(key, op) };
+        if let (Op::Reset, Some(group)) = (op, self.group.get()) {
+            // A change of quota that reached the key meanwhile has set its old account aside.
+            group.set_aside.forget(key);
+        }
         if outcome.changed() {
             self.apply_lockout(key, op, &mut outcome);
             self.renew(outcome.now);

@@ -122,3 +122,18 @@ fn a_key_not_yet_seen_keeps_the_starting_level() {
     users.set_quota(quota("100/s"));
     assert_eq!(users.peek(1).remaining(), 94);
 }
+
+#[test]
+fn a_reset_during_a_change_leaves_nothing_to_go_back_to() {
+    let (users, _) = keyed::<u64>(Quota::per_day(10));
+    (0..20_000).for_each(|user| _ = users.check_n(user, 10));
+    std::thread::scope(|scope| {
+        scope.spawn(|| users.set_quota(Quota::per_day(5)));
+        while users.quota() != Quota::per_day(5) {
+            std::thread::yield_now();
+        }
+        (0..20_000).for_each(|user| users.reset(user));
+    });
+    users.set_quota(Quota::per_day(10));
+    assert!((0..20_000).all(|user| users.peek(user).remaining() == 10));
+}
