@@ -12,10 +12,13 @@ const MAX_TEXT_BYTES: usize = 128;
 /// With each new text, this many others are dropped if their keys have gone. Texts then outnumber
 /// the keys by at most half.
 const LOOKS: usize = 3;
+/// This many of the newest texts are kept regardless. A batch or `check_all` names its keys before
+/// it adds any.
+const NEWEST: u64 = 64;
 
 #[derive(Default)]
 pub(crate) struct KeyTexts {
-    /// The keys of `texts`, to be found with no lock.
+    /// The keys of `texts`, to be found with no lock, each with the `added` of its time.
     known: Table,
     texts: Mutex<Texts>,
 }
@@ -24,6 +27,7 @@ pub(crate) struct KeyTexts {
 struct Texts {
     by_key: BTreeMap<Fingerprint, Box<str>>,
     last_looked_at: Option<Fingerprint>,
+    added: u64,
     bytes: usize,
 }
 
@@ -47,14 +51,17 @@ impl KeyTexts {
             let after = texts.last_looked_at.map_or(Unbounded, Excluded);
             texts.last_looked_at =
                 texts.by_key.range((after, Unbounded)).next().map(|(&key, _)| key);
-            if let Some(gone) = texts.last_looked_at.filter(|&key| !budgets.tracks(key)) {
+            let is_old = |key| self.known.get(key).is_some_and(|nth| nth + NEWEST < texts.added);
+            let has_gone = |&key: &Fingerprint| !budgets.tracks(key) && is_old(key);
+            if let Some(gone) = texts.last_looked_at.filter(has_gone) {
                 texts.bytes -= texts.by_key.remove(&gone).map_or(0, |text| text.len());
                 self.known.remove(gone);
             }
         }
         texts.bytes += text.len();
         texts.bytes -= texts.by_key.insert(key, text).map_or(0, |text| text.len());
-        self.known.put(key, 0);
+        self.known.put(key, texts.added);
+        texts.added += 1;
     }
 
     pub(super) fn get(&self, key: Fingerprint) -> Option<Box<str>> {

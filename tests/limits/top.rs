@@ -112,3 +112,10 @@ fn remembered_text_is_bounded_by_the_keys_and_outlasts_a_flood() {
     assert!(users.bytes() < 300_000, "{}", users.bytes());
     assert_eq!(users.top(1)[0].key().unwrap(), "heavy");
 }
+
+#[test]
+fn every_new_key_of_a_batch_is_remembered() {
+    let users = remembering::<String>();
+    users.check_batch([("a", 3), ("b", 2), ("c", 1)], &mut [false; 3]);
+    assert_eq!(listed(&users, 3), [("a".into(), 6), ("b".into(), 7), ("c".into(), 8)]);
+}
