@@ -239,7 +239,7 @@ impl Budgets {
         let Some((key, tier)) = key.zip(self.tier.as_deref()) else {
             return write_beside(Place::beside(&self.own));
         };
-        self.with_room(key, |is_last_try| {
+        self.with_room(key, |attempt| {
             let mut home = self.lock_home(key);
             if let Some(place) = group.overrides.get().and_then(|overrides| overrides.get(key)) {
                 return Ok(write_beside(place));
@@ -251,7 +251,7 @@ impl Budgets {
                 None if !adds => Ok(false),
                 None => home.with_shard(tier, key, |shard| {
                     let state = self.first_state(tier, shard).ok_or(Room::Moved)?;
-                    match self.make_room(shard, key, self.now(), is_last_try) {
+                    match self.make_room(shard, key, self.now(), attempt) {
                         Room::Made => {
                             shard.keys.insert(key, group.attach((state, 0), shard.version))
                         }

@@ -122,11 +122,11 @@ impl Budgets {
         else {
             return false;
         };
-        let move_back = |is_last_try| {
+        let move_back = |attempt| {
             let mut home = self.lock_home(key);
             home.with_shard(tier, key, |shard| {
                 let (params, version) = place.params.read();
-                let has_room = match self.make_room(shard, key, self.now(), is_last_try) {
+                let has_room = match self.make_room(shard, key, self.now(), attempt) {
                     Room::Made => true,
                     Room::Full(_) => false,
                     retry => return Err(retry),

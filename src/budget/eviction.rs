@@ -21,6 +21,8 @@ const MAX_CANDIDATES: usize = 64;
 const OTHER_SHARDS: usize = 4;
 /// How many it passes over, if it may evict only idle keys, to find one that is due for a sweep.
 const MAX_SKIPPED: usize = 32;
+/// How often it searches again if it may evict any key and found none, as when others got there first.
+const MAX_MISSES: usize = 16;
 /// How many keys stand for a shard when deciding whether to sweep it.
 pub(super) const SAMPLE: usize = 32;
 /// Under a generous quota a busy key is full nearly all the time. If a crowded shard forgot it at
@@ -37,6 +39,16 @@ pub(super) enum Room {
     Moved,
     /// Let go of every shard, and evict a key from another.
     Elsewhere,
+}
+
+/// What a newcomer has already tried in other shards.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Attempt {
+    Usual,
+    /// None of them can give any room.
+    Last,
+    /// It has evicted two keys, and the table is still over a `max_keys` that was lowered.
+    Paid,
 }
 
 /// How much would be lost by forgetting a key: a class, and an amount within it. It is one integer
@@ -176,6 +188,10 @@ impl Budgets {
         self.group.get().map_or(0, |group| group.bytes())
     }
 
+    pub(crate) fn max_keys(&self) -> usize {
+        self.group().max_keys.load(Relaxed)
+    }
+
     pub(crate) fn set_max_keys(&self, max_keys: usize) {
         self.group().max_keys.store(max_keys, Relaxed);
     }
@@ -192,17 +208,23 @@ impl Budgets {
         self.tier.as_ref().inspect(|tier| tier.table.preallocate(width, keys));
     }
 
-    /// Repeats `attempt` until it needs no more room. It is told when no other shard can give any.
+    /// Repeats `add` until it needs no more room.
     pub(super) fn with_room<T>(
         &self,
         key: Fingerprint,
-        mut attempt: impl FnMut(bool) -> Result<T, Room>,
+        mut add: impl FnMut(Attempt) -> Result<T, Room>,
     ) -> T {
-        let mut is_last_try = false;
+        let (mut attempt, mut evicted, mut misses) = (Attempt::Usual, 0, 0);
         loop {
-            match attempt(is_last_try) {
+            match add(attempt) {
                 Ok(done) => return done,
-                Err(Room::Elsewhere) => is_last_try = !self.evict_elsewhere(key),
+                Err(Room::Elsewhere) if self.evict_elsewhere(key) => {
+                    evicted += 1;
+                    let has_paid = evicted >= 2 && self.len() > self.max_keys();
+                    attempt = if has_paid { Attempt::Paid } else { Attempt::Usual };
+                }
+                Err(Room::Elsewhere) if self.may_evict_any() && misses < MAX_MISSES => misses += 1,
+                Err(Room::Elsewhere) => attempt = Attempt::Last,
                 Err(_) => {}
             }
         }
@@ -215,17 +237,17 @@ impl Budgets {
         shard: &mut TierShard<'_>,
         key: Fingerprint,
         now: Nanos,
-        is_last_try: bool,
+        attempt: Attempt,
     ) -> Room {
         let group = self.group();
         let max_keys = group.max_keys.load(Relaxed);
-        let add_one = |keys| (keys < max_keys).then_some(keys + 1);
+        let add_one = |keys| (keys < max_keys || attempt == Attempt::Paid).then_some(keys + 1);
         if shard.keys.is_crowded() && self.relieve(shard, now) {
             Room::Moved
         } else if group.keys.fetch_update(Relaxed, Relaxed, add_one).is_ok() {
             Room::Made
         } else {
-            group.displace(shard, key.hash, now, is_last_try)
+            group.displace(shard, key.hash, now, attempt == Attempt::Last)
         }
     }
 
@@ -249,10 +271,14 @@ impl Budgets {
         must_grow
     }
 
+    fn may_evict_any(&self) -> bool {
+        self.group().when_full() == WhenFull::EvictLightest && !self.gives_permits
+    }
+
     /// Frees one key's count in some other shard, and tells if it could.
     fn evict_elsewhere(&self, near: Fingerprint) -> bool {
         let (group, now) = (self.group(), self.now());
-        let may_force = group.when_full() == WhenFull::EvictLightest && !self.gives_permits;
+        let may_force = self.may_evict_any();
         let (mut tried, mut laps) = (0, 0);
         while tried < if may_force { OTHER_SHARDS } else { MAX_SKIPPED } && laps < 2 {
             let mut cursor = lock(&group.eviction_cursor);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::budgets::Budgets;
-use super::eviction::Room;
+use super::eviction::{Attempt, Room};
 use super::group::{Moving, Tier, TierShard, WhenFull};
 use super::params::BLOCKED;
 use crate::algorithm::Outcome;
@@ -80,8 +80,8 @@ impl Budgets {
         let shard = &mut TierShard { keys, params, version };
         let step =
             Op::check(cost).apply(&rule, version.tag(), first_word(tier, shard, &rule)?, now);
-        let is_tracked =
-            step.receipt.changed() && matches!(self.make_room(shard, key, now, false), Room::Made);
+        let is_tracked = step.receipt.changed()
+            && matches!(self.make_room(shard, key, now, Attempt::Usual), Room::Made);
         if !is_tracked {
             return None;
         }
@@ -91,14 +91,14 @@ impl Budgets {
 
     /// `None` if the key has turned up or moved, and must be looked up again.
     pub(super) fn run_untracked(&self, tier: &Tier, key: Fingerprint, op: Op) -> Option<Outcome> {
-        self.with_room(key, |is_last_try| {
+        self.with_room(key, |attempt| {
             let mut home = self.lock_home(key);
             if self.group().overrides.get().is_some_and(|overrides| overrides.get(key).is_some()) {
                 return Ok(None);
             }
             match home.tier_of(key) {
                 None => home.with_shard(tier, key, |shard| {
-                    self.run_on_new_key(tier, shard, key, op, is_last_try)
+                    self.run_on_new_key(tier, shard, key, op, attempt)
                 }),
                 Some(holder) if std::ptr::eq(holder, tier) => Ok(None),
                 Some(_) if op.spends_or_asks() => self.move_key(home, tier, key).map(|()| None),
@@ -122,7 +122,7 @@ impl Budgets {
         shard: &mut TierShard<'_>,
         key: Fingerprint,
         op: Op,
-        is_last_try: bool,
+        attempt: Attempt,
     ) -> Result<Option<Outcome>, Room> {
         let Some(mut state) = self.first_state(tier, shard) else { return Ok(None) };
         // For permits, this tier's limit is not the one beside the table.
@@ -132,7 +132,7 @@ impl Budgets {
         if !outcome.changed() {
             return Ok(Some(outcome));
         }
-        Ok(Some(match self.make_room(shard, key, now, is_last_try) {
+        Ok(Some(match self.make_room(shard, key, now, attempt) {
             Room::Made => {
                 shard.keys.insert(key, self.group().attach((state, 0), shard.version));
                 outcome

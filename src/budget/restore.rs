@@ -62,7 +62,7 @@ impl Budgets {
             (None, _) => return self.restore_own(moving, now),
         };
         let mut moving = Some(moving);
-        self.with_room(key, |is_last_try| {
+        self.with_room(key, |attempt| {
             let mut home = self.lock_home(key);
             // A key that changed tier during the save is in it twice, and the later is right.
             if group.tiers.len() > 1 && home.take(key).is_some() {
@@ -70,7 +70,7 @@ impl Budgets {
             }
             home.with_shard(tier, key, |shard| match shard.keys.cell(key) {
                 Some(_) => Ok(()),
-                None => match self.make_room(shard, key, now, is_last_try) {
+                None => match self.make_room(shard, key, now, attempt) {
                     Room::Made => {
                         let moving = moving.take().expect("room is made once");
                         let moved = group.carry(Some(key), moving, &shard.params, false, now);

@@ -261,3 +261,17 @@ fn a_small_tier_does_not_pay_for_a_flood_in_another() {
     assert!((0..100).all(|key| pro.peek(key).remaining() == 99));
     assert_eq!(pro.len(), 5_000);
 }
+
+#[test]
+fn newcomers_that_race_for_one_slot_are_all_admitted() {
+    let (users, _) = bounded(quota("10/hour"), 1, WhenFull::EvictLightest);
+    let tiers = ["pro", "team"].map(|name| {
+        users.set_tier(name, quota("100/hour")).unwrap();
+        users.tier(name).unwrap()
+    });
+    let refused = on_many_threads(|nth| {
+        let keys = (nth << 32..).take(5_000);
+        keys.filter(|&key| tiers[nth as usize % 2].check(key).is_err()).count() as u64
+    });
+    assert_eq!((refused, users.len()), (0, 1));
+}

@@ -127,3 +127,15 @@ fn reloading_leaks_nothing() {
     cycle(0);
     assert_eq!(allocation_counter::measure(|| (1..50).for_each(cycle)).bytes_current, 0);
 }
+
+#[test]
+fn after_max_keys_is_lowered_no_newcomer_evicts_all_the_excess() {
+    let with = |keys| file(&format!("key = 'ip'\nquota = '1/day'\nmax_keys = {keys}"));
+    let client = |nth: u16| ANYONE.address([10, 0, (nth >> 8) as u8, nth as u8]);
+    let rules = rules(&with(1_000));
+    (0..1_000).for_each(|nth| assert_eq!(admits(&rules, 1, client(nth)), 1));
+    rules.reload(&with(10)).unwrap();
+    // Its key is of another width, so its shard has no key to evict.
+    assert_eq!(admits(&rules, 1, crate::support::from("2001:db8::1")), 1);
+    assert_eq!((0..1_000).filter(|&nth| remaining(&rules, client(nth)) == 1).count(), 2);
+}
