@@ -25,7 +25,7 @@ impl State {
                 Outcome::of(step, params.rule, now)
             }
             Self::Log(log) => {
-                Outcome::of_log(params.log_rule().expect(MATCHED), log, op, now, |_| false)
+                Outcome::of_log(params.log_rule().expect(MATCHED), log, op, (now, now), |_| false)
             }
         }
     }
@@ -73,12 +73,20 @@ impl Account<'_> {
         let Some(rule) = new.word_rule() else {
             return State::Log(Box::new(self.carry_to_log(new, spent, debt_time, now)));
         };
-        let spent = spent.min(tokens(rule.max_cost()).saturating_add(supply_in(new, debt_time)));
+        // A restart, say. The cut below would take some debt away, since months differ in length
+        // and a sliding window's debt can end within its window.
+        let is_unchanged = self.params.has_same_windows(new);
+        let most = tokens(rule.max_cost()).saturating_add(supply_in(new, debt_time));
+        let spent = if is_unchanged { spent } else { spent.min(most) };
         State::Word(match (rule, self.params.word_rule(), self.state) {
             // Every permit will be released, so every one stays counted.
             (AnyRule::InFlight(_), _, &State::Word(held)) => held,
             (AnyRule::TwoWindows(new), Some(AnyRule::TwoWindows(old)), &State::Word(word)) => {
-                new.carried(spent, Some((old, word, then)), now)
+                if is_unchanged {
+                    new.with_counts(old.counts(word, then), now)
+                } else {
+                    new.carried(spent, Some((old, word, then)), now)
+                }
             }
             (AnyRule::TwoWindows(new), ..) => new.carried(spent, None, now),
             (AnyRule::Ramp(new), Some(AnyRule::Ramp(old)), &State::Word(word)) => {

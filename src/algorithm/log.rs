@@ -72,12 +72,15 @@ pub(crate) struct Log {
 impl Log {
     /// Runs `op`. `may_grow` is asked before the log takes that many more bytes. If it says no, the
     /// cost joins the newest entry, which then expires late: never too many, but perhaps too few.
+    ///
+    /// Behind a block, `now` is the block's end. Entries are dropped only by the `present`, since the
+    /// block can be lifted.
     #[inline(always)]
     pub(crate) fn apply(
         &mut self,
         op: Op,
         rule: LogRule,
-        now: Nanos,
+        (now, present): (Nanos, Nanos),
         may_grow: impl FnOnce(usize) -> bool,
     ) -> Step {
         let before = self.changes;
@@ -116,7 +119,7 @@ impl Log {
         };
         let spends = !matches!(op, Op::Look { .. }) && cost > 0 && rule.limit != u64::MAX;
         if spends && let Ok(due) = result {
-            self.expire(rule, due.min(now));
+            self.expire(rule, due.min(present));
             self.add(rule, due, cost, may_grow);
         }
         Step::new(0, before, self.changes, cost, result.unwrap_or(now), result.err())

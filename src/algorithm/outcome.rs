@@ -46,10 +46,10 @@ impl Outcome {
         rule: LogRule,
         log: &mut Log,
         op: Op,
-        now: Nanos,
+        (now, present): (Nanos, Nanos),
         may_grow: impl FnOnce(usize) -> bool,
     ) -> Self {
-        let Step { receipt, refusal } = log.apply(op, rule, now, may_grow);
+        let Step { receipt, refusal } = log.apply(op, rule, (now, present), may_grow);
         let (remaining, next_expiry) = log.remaining_and_next_expiry(rule, now);
         let retry_at = match (refusal, op) {
             // For an admission, it is when more is available.

@@ -135,6 +135,13 @@ impl Params {
             && fixed.into_iter().all(|nth| self.rule[nth] == other.rule[nth])
     }
 
+    /// Whether both are for one setting that follows the wall clock, and that has not stepped.
+    pub(super) fn has_same_windows(&self, other: &Self) -> bool {
+        let offsets = self.wall_offset.zip(other.wall_offset);
+        offsets.is_some_and(|(own, other)| own.abs_diff(other) < SECOND)
+            && self.is_same_setting(other)
+    }
+
     #[inline]
     fn is_calendar(&self) -> bool {
         #[cfg(feature = "calendar")]

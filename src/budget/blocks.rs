@@ -25,10 +25,19 @@ pub(crate) struct Block {
     pub(crate) is_lockout: bool,
 }
 
+impl Block {
+    fn unpack(stored: u64) -> Self {
+        Self { until: stored >> 1, is_lockout: stored & 1 != 0 }
+    }
+
+    fn pack(self) -> u64 {
+        self.until << 1 | u64::from(self.is_lockout)
+    }
+}
+
 impl Group {
     pub(super) fn block(&self, key: Option<Fingerprint>) -> Option<Block> {
-        let stored = self.blocks.get()?.get(key.unwrap_or(NO_KEY))?;
-        Some(Block { until: stored >> 1, is_lockout: stored & 1 != 0 })
+        self.blocks.get()?.get(key.unwrap_or(NO_KEY)).map(Block::unpack)
     }
 
     fn is_kept_for_waiters(&self, key: Option<Fingerprint>) -> bool {
@@ -76,6 +85,24 @@ impl Budgets {
                 is_lockout: old.is_lockout && new.is_lockout,
             }))
         })
+    }
+
+    /// The block, with no more than one lockout from `now` on. Each reservation can add another.
+    pub(crate) fn forgiven(&self, block: Block, now: Nanos) -> Block {
+        let time = self.lockout();
+        let latest = if block.is_lockout && time > 0 { now + time } else { Nanos::MAX };
+        Block { until: block.until.min(latest), ..block }
+    }
+
+    pub(super) fn forgive_lockouts(&self, now: Nanos) {
+        let Some(blocks) = self.group().blocks.get() else { return };
+        blocks.for_each_shard(|shard| {
+            shard.occupants().for_each(|_, cell| {
+                if let Some(block) = cell.load().map(Block::unpack) {
+                    cell.store(self.forgiven(block, now).pack());
+                }
+            });
+        });
     }
 
     /// While this is on, the key's checks are refused. Its queue can then take its reservation out
@@ -218,8 +245,8 @@ impl Budgets {
         let write = |cell: Cell<'_>| {
             let (block, blocks, filed) =
                 (edit(group.block(key)), group.blocks.force(), key.unwrap_or(NO_KEY));
-            if let Some(Block { until, is_lockout }) = block {
-                blocks.put(filed, until << 1 | u64::from(is_lockout));
+            if let Some(block) = block {
+                blocks.put(filed, block.pack());
             }
             let mark = if block.is_some() || group.is_kept_for_waiters(key) { BLOCKED } else { 0 };
             while cell

@@ -50,7 +50,7 @@ impl Budgets {
         self.own.try_lock().map(|locked| self.own.adjust(&locked, &params)).is_some()
     }
 
-    /// Cuts the debt of every key to one burst, in every tier.
+    /// Cuts the debt of every key to one burst and one lockout, in every tier.
     pub(crate) fn forgive_debt(&self) {
         if self.gives_permits {
             return;
@@ -75,6 +75,7 @@ impl Budgets {
         }
         let now = self.now();
         group.set_aside.for_each(|_, former| former.state = former.account().forgive_debt(now));
+        self.forgive_lockouts(now);
     }
 
     /// Gives `key` a setting of its own, in every tier.

@@ -77,12 +77,12 @@ impl Logs {
         if cell.load()? != value {
             return None;
         }
-        let now =
-            if let Some(earliest) = not_before { clock.fresh().max(earliest) } else { clock.now() };
+        let present = if not_before.is_some() { clock.fresh() } else { clock.now() };
+        let now = present.max(not_before.unwrap_or(0));
         if not_before.is_none() && now > params.renew_at() && log.remaining(rule, now) > 0 {
             return None;
         }
-        let outcome = self.apply(rule, &mut log, op, now);
+        let outcome = self.apply(rule, &mut log, op, (now, present));
         drop(log);
         let is_doubtful = not_before.is_none()
             && outcome.verdict.refusal.is_some()
@@ -94,13 +94,13 @@ impl Logs {
     }
 
     #[inline(always)]
-    fn apply(&self, rule: LogRule, log: &mut Log, op: Op, now: Nanos) -> Outcome {
+    fn apply(&self, rule: LogRule, log: &mut Log, op: Op, times: (Nanos, Nanos)) -> Outcome {
         let counted = log.extra_bytes();
         // Threads that ask at once can each take the total one log's growth past the most.
         let may_grow = |bytes: usize| {
             self.extra_bytes.load(Relaxed) + bytes <= self.max_extra_bytes.load(Relaxed)
         };
-        let outcome = Outcome::of_log(rule, log, op, now, may_grow);
+        let outcome = Outcome::of_log(rule, log, op, times, may_grow);
         self.recount(counted, log);
         outcome
     }

@@ -37,4 +37,4 @@ pub(crate) use fast::{Admission, BucketWord};
 pub use group::WhenFull;
 pub(crate) use restore::TierId;
 pub(crate) use set_aside::Former;
-pub(crate) use walk::Seen;
+pub(crate) use walk::{Seen, Under};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::blocks::Block;
 use super::budgets::Budgets;
-use super::group::Group;
+use super::group::{Group, Tier};
 use super::overrides::Place;
 use super::params::{BLOCKED, Version};
 use super::set_aside::Former;
@@ -19,8 +19,15 @@ pub(crate) struct Seen<'a> {
     pub(crate) key: Option<Fingerprint>,
     pub(crate) account: Account<'a>,
     pub(crate) block: Option<Block>,
-    /// Whether it is under the limiter's own quota, and not a tier's or an override's.
-    pub(crate) is_base: bool,
+    pub(crate) under: Under,
+}
+
+/// Whose quota a budget is under.
+#[derive(Clone, Copy)]
+pub(crate) enum Under {
+    Base,
+    Tier,
+    Override,
 }
 
 impl Budgets {
@@ -28,10 +35,13 @@ impl Budgets {
     /// `visit` runs under the lock of a shard, so it must not use the limiter.
     pub(crate) fn for_each_account(&self, mut visit: impl FnMut(Seen<'_>)) {
         let group = self.group();
-        let mut see = |key, (params, version): (&Params, Version), value: u64, is_base| {
+        let mut see = |key, (params, version): (&Params, Version), value: u64, under| {
             let block = (value & BLOCKED != 0).then(|| group.block(key)).flatten();
             let state = &group.copy(params, version, value);
-            visit(Seen { key, account: Account { params, state }, block, is_base });
+            visit(Seen { key, account: Account { params, state }, block, under });
+        };
+        let under = |tier: &Tier| {
+            if std::ptr::eq(tier, group.first_tier()) { Under::Base } else { Under::Tier }
         };
         self.without_stripes(|| {
             let _changing = group.lock_changes();
@@ -46,16 +56,18 @@ impl Budgets {
                 [(None, Place::beside(own))].into_iter().chain(overridden)
             {
                 let (params, version) = params.read();
-                cell.load().inspect(|&value| see(key, (&params, version), value, key.is_none()));
+                let under = if key.is_some() { Under::Override } else { Under::Base };
+                cell.load().inspect(|&value| see(key, (&params, version), value, under));
             }
             *lock(&group.moved_during_walk) = Some(Vec::new());
-            for (nth, tier) in group.tiers.iter().enumerate() {
+            for tier in group.tiers.iter() {
                 let (params, version) = tier.params.read();
                 let params = if self.gives_permits { self.own.read().0 } else { params };
                 tier.table.for_each_shard(|shard| {
                     shard.occupants().for_each(|key, cell| {
-                        cell.load()
-                            .inspect(|&value| see(Some(key), (&params, version), value, nth == 0));
+                        cell.load().inspect(|&value| {
+                            see(Some(key), (&params, version), value, under(tier))
+                        });
                     });
                 });
             }
@@ -66,9 +78,8 @@ impl Budgets {
                 let Some(tier) = home.tier_of(key) else { continue };
                 home.with_shard(tier, key, |shard| {
                     let value = shard.keys.cell(key).and_then(|cell| cell.load());
-                    let is_base = std::ptr::eq(tier, group.first_tier());
                     value.inspect(|&value| {
-                        see(Some(key), (&shard.params, shard.version), value, is_base)
+                        see(Some(key), (&shard.params, shard.version), value, under(tier))
                     });
                 });
             }

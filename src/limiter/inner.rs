@@ -7,7 +7,7 @@ use super::adaptive::Adaptive;
 use super::gauges::Gauge;
 use super::key_texts::KeyTexts;
 use super::reporting::Reporting;
-use super::state_file::StateFile;
+use super::state_file::{LiveLimit, StateFile};
 use crate::algorithm::Algorithm;
 use crate::budget::Budgets;
 use crate::error::ConfigError;
@@ -97,7 +97,12 @@ impl LimiterInner {
 
     pub(super) fn save(&self) -> std::io::Result<()> {
         let missing = || std::io::Error::other("the limiter was built with no `state_file`");
-        self.state_file.as_ref().ok_or_else(missing)?.save([("", &self.budgets, &*self.seeds)])
+        self.state_file.as_ref().ok_or_else(missing)?.save([self.to_save("")])
+    }
+
+    pub(crate) fn to_save<'a>(&'a self, name: &'a str) -> LiveLimit<'a> {
+        let is_shadow = self.reporting.is_shadow();
+        LiveLimit { name, budgets: &self.budgets, seeds: &self.seeds, is_shadow }
     }
 
     pub(crate) fn algorithm(&self) -> Algorithm {

@@ -243,7 +243,7 @@ macro_rules! verbs {
         }
 
         /// Turns [shadow mode](crate::Builder::shadow) on or off. The accounts carry on, with
-        /// at most one burst of debt.
+        /// at most one burst of debt and one lockout.
         pub fn set_shadow(&self, shadow: bool) {
             self.inner.set_shadow(shadow);
         }

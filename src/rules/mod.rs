@@ -132,7 +132,7 @@ impl Rules {
         let state = lock(&self.0.state);
         let (file, limiters) = (state.in_force.state_file.clone(), state.in_force.local_limiters());
         drop(state);
-        let limits = limiters.iter().map(|(name, inner)| (&**name, &inner.budgets, &*inner.seeds));
+        let limits = limiters.iter().map(|(name, inner)| inner.to_save(name));
         file.map_or(Ok(false), |file| file.save(limits).map(|()| true))
     }
 

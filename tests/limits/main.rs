@@ -7,6 +7,7 @@ mod extremes;
 mod fast_paths;
 mod keys;
 mod layers;
+mod lockout;
 mod new_quota;
 mod overrides;
 mod permits;

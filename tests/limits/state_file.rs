@@ -135,6 +135,57 @@ fn tiers_and_overrides_refill_at_their_own_rates_while_down() {
 }
 
 #[test]
+fn debt_in_windows_is_kept_whole() {
+    let check = |algorithm: Algorithm, after, costs: [u64; 2]| {
+        let host = Host::new();
+        let (builder, clock) = host.builder(KeyedLimiter::<u64>::builder(algorithm), secs(0));
+        let users = builder.build();
+        users.charge(7, costs[0]);
+        clock.advance(after);
+        users.charge(7, costs[1]);
+        users.save().unwrap();
+        let restarted = host.start::<u64>(algorithm, after);
+        assert_eq!(restarted.peek(7).reset_after(), users.peek(7).reset_after(), "{algorithm:?}");
+    };
+    check(SlidingWindow::new(Quota::per_hour(100)).into(), secs(2_400), [100, 80]);
+    // On 31 January, two months' debt ends in less than one average month.
+    #[cfg(feature = "calendar")]
+    check(tickgate::FixedWindow::new(quota("100/month")).into(), 29 * 24 * HOUR, [0, 300]);
+}
+
+#[test]
+fn overrides_stay_outside_max_keys() {
+    let host = Host::new();
+    let start = || {
+        let builder = KeyedLimiter::<u64>::builder(Quota::per_day(10)).max_keys(10);
+        let users = host.builder(builder, secs(0)).0.build();
+        (0..50).for_each(|user| users.set_override(user, Quota::per_day(20)).unwrap());
+        users
+    };
+    let users = start();
+    (0..5).for_each(|user| assert!(users.block_for(user, HOUR)));
+    (5..60).for_each(|user| _ = users.check_n(user, 10));
+    users.save().unwrap();
+    let restarted = start();
+    assert!((0..60).all(|user| restarted.peek(user).remaining() == users.peek(user).remaining()));
+    (100..200).for_each(|user| _ = restarted.check(user));
+    assert_eq!(restarted.len(), 10);
+}
+
+#[test]
+fn a_restart_that_ends_shadow_mode_cuts_debt_and_lockouts() {
+    let host = Host::new();
+    let start = |shadow| {
+        let builder = Limiter::builder(quota("1/s")).lockout(secs(60)).shadow(shadow);
+        host.builder(builder, secs(0)).0.build()
+    };
+    let limiter = start(true);
+    assert_eq!(passes(100, || limiter.acquire_blocking(1)), 100);
+    limiter.save().unwrap();
+    assert_eq!(start(false).check().unwrap_err().retry_after(), Some(secs(60)));
+}
+
+#[test]
 fn blocks_go_on_and_permits_do_not() {
     for algorithm in
         [Quota::per_hour(5).into(), Quota::unlimited().into(), Algorithm::from(Concurrency::new(1))]

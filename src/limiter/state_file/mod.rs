@@ -9,13 +9,11 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::{Reader, Writer};
-pub(crate) use records::SavedLimit;
 use records::in_file;
+pub(crate) use records::{LiveLimit, SavedLimit};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::budget::Budgets;
 use crate::error::ConfigError;
-use crate::key::Seeds;
 
 const MAGIC: &[u8; 8] = b"TICKGATE";
 const VERSION: u64 = 1;
@@ -49,7 +47,7 @@ impl StateFile {
     /// Replaces the file in one step, once all of the new one is on disk.
     pub(crate) fn save<'a>(
         &self,
-        limits: impl IntoIterator<Item = (&'a str, &'a Budgets, &'a Seeds)>,
+        limits: impl IntoIterator<Item = LiveLimit<'a>>,
     ) -> io::Result<()> {
         self.write(limits).map_err(|error| io::Error::new(error.kind(), in_file(&self.path, error)))
     }
@@ -88,10 +86,7 @@ impl StateFile {
         limits.collect::<Option<_>>().ok_or_else(damaged)
     }
 
-    fn write<'a>(
-        &self,
-        limits: impl IntoIterator<Item = (&'a str, &'a Budgets, &'a Seeds)>,
-    ) -> io::Result<()> {
+    fn write<'a>(&self, limits: impl IntoIterator<Item = LiveLimit<'a>>) -> io::Result<()> {
         let directory = self.path.parent().unwrap_or(&self.path);
         fs::create_dir_all(directory)?;
         // Taken first, so that of two threads or processes the later one's figures stay.

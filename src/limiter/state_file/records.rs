@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::bytes::{Reader, Writer};
 use super::setting;
 use crate::algorithm::{Account, Algorithm, Params, SavedAt, SavedRule};
-use crate::budget::{Block, Budgets, Former, Seen, TierId};
+use crate::budget::{Block, Budgets, Former, Seen, TierId, Under};
 use crate::error::ConfigError;
 use crate::key::Seeds;
 use crate::time::{HORIZON, Nanos};
@@ -17,12 +17,24 @@ use crate::time::{HORIZON, Nanos};
 const SETTING: u8 = 1;
 /// An account under the limiter's own quota.
 const BASE: u8 = 2;
-/// One under a tier or an override.
-const OTHER: u8 = 3;
+const TIER: u8 = 3;
 const SET_ASIDE: u8 = 4;
 const BLOCK: u8 = 5;
+const OVERRIDE: u8 = 6;
 
-pub(super) fn write(out: &mut Writer, (name, budgets, seeds): (&str, &Budgets, &Seeds)) {
+/// A limit that is to be saved.
+pub(crate) struct LiveLimit<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) budgets: &'a Budgets,
+    pub(crate) seeds: &'a Seeds,
+    /// If so, it is saved as if shadow mode had just ended, since the next process may enforce it.
+    pub(crate) is_shadow: bool,
+}
+
+pub(super) fn write(
+    out: &mut Writer,
+    LiveLimit { name, budgets, seeds, is_shadow }: LiveLimit<'_>,
+) {
     let (wall_offset, now) = (budgets.clock().wall_offset(), budgets.now());
     let at = SavedAt { unix: now.saturating_add_signed(wall_offset), wall_offset };
     out.text(name);
@@ -39,6 +51,8 @@ pub(super) fn write(out: &mut Writer, (name, budgets, seeds): (&str, &Budgets, &
             }
             out.byte(kind);
             out.key(key);
+            let forgiven = is_shadow.then(|| account.forgive_debt(now));
+            let account = Account { state: forgiven.as_ref().unwrap_or(account.state), ..account };
             account.to_numbers(at, |number| out.number(number));
             true
         };
@@ -49,11 +63,20 @@ pub(super) fn write(out: &mut Writer, (name, budgets, seeds): (&str, &Budgets, &
             }
         });
         let mut blocks = Vec::new();
-        budgets.for_each_account(|Seen { key, account, block, is_base }| {
-            if key.is_none_or(|key| !account.is_idle(now) || budgets.has_former(key, now)) {
-                begin(out, if is_base { BASE } else { OTHER }, key, account);
+        budgets.for_each_account(|Seen { key, account, block, under }| {
+            let kind = match under {
+                Under::Base => BASE,
+                Under::Tier => TIER,
+                Under::Override => OVERRIDE,
+            };
+            let block = block.filter(|block| block.until > now);
+            let is_spent = |key| !account.is_idle(now) || budgets.has_former(key, now);
+            // An override's record also makes the room that its block needs.
+            if key.is_none_or(is_spent) || (kind == OVERRIDE && block.is_some()) {
+                begin(out, kind, key, account);
             }
-            blocks.extend(block.filter(|block| block.until > now).map(|block| (key, block)));
+            let forgiven = |block| if is_shadow { budgets.forgiven(block, now) } else { block };
+            blocks.extend(block.map(|block| (key, forgiven(block))));
         });
         for (key, Block { until, is_lockout }) in blocks {
             out.byte(BLOCK);
@@ -96,7 +119,10 @@ impl<'a> SavedLimit<'a> {
     pub(crate) fn restore(&self, budgets: &Budgets) -> Result<(), ConfigError> {
         let mut error =
             ConfigError::new("a record makes no sense; delete the file to start afresh");
-        self.read_records(budgets, &mut error).ok_or_else(|| in_file(self.path, error))
+        let max_keys = budgets.max_keys();
+        let read = self.read_records(budgets, &mut error);
+        budgets.set_max_keys(max_keys);
+        read.ok_or_else(|| in_file(self.path, error))
     }
 
     /// On `None`, it has replaced `error` if it knows better.
@@ -136,7 +162,11 @@ impl<'a> SavedLimit<'a> {
             let (params, state) = (&rule.params, rule.state(|| reader.number())?);
             match kind {
                 BASE => budgets.restore(TierId::default(), key, (params, state), now),
-                OTHER => {
+                TIER | OVERRIDE => {
+                    // An override is outside `max_keys`, but waits in a tier until it is set again.
+                    if kind == OVERRIDE {
+                        budgets.set_max_keys(budgets.max_keys().saturating_add(1));
+                    }
                     *tier = tier.or_else(|| budgets.tier_for(*setting).ok());
                     budgets.restore((*tier)?, key, (params, state), now);
                 }

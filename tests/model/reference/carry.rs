@@ -48,6 +48,10 @@ impl Account {
         if let State::Permits(_) = self.state {
             return Self { state: self.state.clone(), ..new };
         }
+        let is_unchanged = self.is_like(&new) && self.lean.store == Store::Memory;
+        if is_unchanged && matches!(self.state, State::Windows(_)) {
+            return Self { state: self.state.clone(), ..new };
+        }
         let carry = self.carry(&new, now);
         let tokens = div_ceil(carry, TOKEN);
         new.state = match (&self.state, &new.state) {

@@ -118,7 +118,10 @@ impl Key {
         }
     }
 
-    pub fn cut_debt(&mut self, now: Nanos) {
+    pub fn cut_debt(&mut self, now: Nanos, lockout: Nanos) {
+        if self.is_lockout && self.account.lean.store == Store::Memory {
+            self.blocked_until = self.blocked_until.min(now + lockout);
+        }
         self.change_quota(self.account.setting, now);
         self.account.cut_debt(now);
         self.set_aside.iter_mut().for_each(|earlier| earlier.account.cut_debt(now));

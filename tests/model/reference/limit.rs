@@ -63,7 +63,7 @@ impl Limit {
         answer
     }
 
-    pub fn configure(&mut self, config: Config, now: Nanos) {
+    pub fn configure(&mut self, config: Config, now: Nanos, lockout: Nanos) {
         let old = std::mem::replace(&mut self.config, config);
         for key in 0..KEYS {
             // Redis meets a change at the key's next request, and only then knows the key's tier.
@@ -75,7 +75,7 @@ impl Limit {
             }
             // And it cuts debt only then.
             if old.shadow && !self.config.shadow && !self.keys[key].account.lean.knows_more() {
-                self.keys[key].cut_debt(now);
+                self.keys[key].cut_debt(now, lockout);
             }
         }
     }

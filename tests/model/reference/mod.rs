@@ -198,9 +198,11 @@ impl Model {
             Verb::Acquire { who, cost, max_wait } => return self.acquire(who, cost, max_wait),
             Verb::Poll => return self.poll(),
             Verb::Abandon(nth) => _ = take_nth(&mut self.waiters, nth),
-            Verb::Change(change) => self.main.configure(self.main.config.changed(change), now),
+            Verb::Change(change) => {
+                self.main.configure(self.main.config.changed(change), now, self.lockout)
+            }
             Verb::Reload(ref changes) => {
-                self.main.configure(self.main.config.reloaded(changes), now)
+                self.main.configure(self.main.config.reloaded(changes), now, self.lockout)
             }
             Verb::Restart { down, quota } => self.restart(down, quota),
             Verb::Volley(who, count) => {
@@ -245,10 +247,13 @@ impl Model {
             self.finish(0, false);
         }
         (self.reservations, self.tabs) = Default::default();
+        if self.main.config.shadow {
+            self.main.keys.iter_mut().for_each(|key| key.cut_debt(self.now, self.lockout));
+        }
         self.now += down;
         let config = &self.main.config;
         let config = config.changed(Change::SetQuota(quota.unwrap_or(config.base.1)));
-        self.main.configure(config, self.now);
+        self.main.configure(config, self.now, self.lockout);
         for key in self.main.keys.iter_mut().chain(&mut self.second.keys) {
             key.change_quota(key.account.setting, self.now);
         }

@@ -1,0 +1,26 @@
+//! Lockouts, where they meet reservations and shadow mode.
+
+use tickgate::{Limiter, ManualClock};
+
+use crate::support::*;
+
+#[test]
+fn a_cancelled_reservation_behind_one_forgets_nothing() {
+    for algorithm in bursting(quota("5/15min")) {
+        let logins = Limiter::builder(algorithm).lockout(HOUR).clock(ManualClock::new()).build();
+        logins.check_n(4).unwrap();
+        logins.check().unwrap();
+        assert!(logins.reserve(1, FOREVER).unwrap().cancel());
+        logins.refund(1);
+        assert_eq!(logins.peek().remaining(), 1, "{algorithm:?}");
+    }
+}
+
+#[test]
+fn those_that_piled_up_in_shadow_mode_come_to_one() {
+    let builder = Limiter::builder(quota("1/s")).lockout(secs(60)).shadow(true);
+    let limiter = builder.clock(ManualClock::new()).build();
+    assert_eq!(passes(100, || limiter.acquire_blocking(1)), 100);
+    limiter.set_shadow(false);
+    assert_eq!(limiter.check().unwrap_err().retry_after(), Some(secs(60)));
+}
