@@ -78,7 +78,10 @@ pub use throttle::{ThrottledIo, ThrottledStream};
 /// Runs the examples in the README and the manual as doctests.
 #[cfg(doctest)]
 #[cfg_attr(feature = "tower", doc = include_str!("../README.md"))]
-#[cfg_attr(all(feature = "calendar", feature = "redis"), doc = include_str!("../docs/recipes.md"))]
+#[cfg_attr(
+    all(feature = "calendar", feature = "redis", feature = "rules", feature = "tower"),
+    doc = include_str!("../docs/recipes.md")
+)]
 #[doc = include_str!("../docs/algorithms.md")]
 #[doc = include_str!("../docs/breaker.md")]
 #[doc = include_str!("../docs/concurrency.md")]
