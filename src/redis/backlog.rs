@@ -84,15 +84,23 @@ impl Backlog {
         self.charged.cancel(self.admitted.cancel(tokens))
     }
 
-    /// What was spent here, and time has not given back.
-    pub(super) fn standing(&self, now: Nanos) -> u64 {
-        self.unsent().min(self.spending.at(&self.subject.plan, now))
+    /// The most that was spent here and that time has not given back, under any of the key's
+    /// quotas; and that quota. On a tie it is the latest.
+    fn standing(&self, now: Nanos) -> (u64, &Arc<Plan>) {
+        let under = |plan, spending: Spending| self.unsent().min(spending.at(plan, now));
+        let mut most = (under(&self.subject.plan, self.spending), &self.subject.plan);
+        for (plan, spending) in &self.set_aside {
+            if under(plan, *spending) > most.0 {
+                most = (under(plan, *spending), plan);
+            }
+        }
+        most
     }
 
     /// Brings the key under the subject's quota, and returns what stands of its spending here. The
     /// quotas of that period that it has left count too, or a small one in between would be an amnesty.
     pub(super) fn move_to(&mut self, subject: &Subject, now: Nanos) -> u64 {
-        let standing = self.standing(now);
+        let standing = self.unsent().min(self.spending.at(&self.subject.plan, now));
         if self.subject.plan.is_same(&subject.plan) {
             return standing;
         }
@@ -112,15 +120,16 @@ impl Backlog {
 
     /// Whether Redis has nothing to learn from it, now or later.
     pub(super) fn is_settled(&self, now: Nanos) -> bool {
-        self.standing(now) == 0
+        self.standing(now).0 == 0
             && self.admitted.in_doubt == 0
             && self.charged.in_doubt == 0
             && self.blocked_until.max(self.locked_until) <= now
     }
 
-    /// Takes out the verbs that bring Redis up to date.
-    pub(super) fn take(&mut self, when_down: WhenDown, now: Nanos) -> Vec<Verb> {
-        let standing = self.standing(now);
+    /// Takes out the verbs that bring Redis up to date, with the key under the quota to send them for.
+    pub(super) fn take(&mut self, when_down: WhenDown, now: Nanos) -> Vec<(Subject, Verb)> {
+        let (standing, plan) = self.standing(now);
+        let subject = Subject { plan: Arc::clone(plan), ..self.subject.clone() };
         let charged = self.charged.take().min(standing);
         let admitted = self.admitted.take().min(standing - charged);
         let blocked_for = mem::take(&mut self.blocked_until).saturating_sub(now);
@@ -133,7 +142,7 @@ impl Backlog {
             (blocked_for > 0).then_some(Verb::Block(blocked_for)),
             (locked_for > 0 && is_whole).then_some(Verb::LockOut(locked_for)),
         ];
-        verbs.into_iter().flatten().collect()
+        verbs.into_iter().flatten().map(|verb| (subject.clone(), verb)).collect()
     }
 }
 

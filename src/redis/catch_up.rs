@@ -24,19 +24,22 @@ pub(super) fn start(limit: &Arc<Limit>) {
 #[inline]
 pub(super) fn send_first(limit: &Arc<Limit>, subject: &Subject) {
     if limit.flags.load(Relaxed) & IS_CATCHING_UP != 0 && !limit.is_down(subject) {
-        for (verb, pending) in send(limit, subject) {
-            limit.connection.spawn(confirm(Arc::clone(limit), subject.clone(), verb, pending));
+        for (subject, verb, pending) in send(limit, subject) {
+            limit.connection.spawn(confirm(Arc::clone(limit), subject, verb, pending));
         }
     }
 }
 
-fn send(limit: &Limit, subject: &Subject) -> Vec<(Verb, Pending)> {
+fn send(limit: &Limit, subject: &Subject) -> Vec<(Subject, Verb, Pending)> {
     let verbs = limit.cache.find(subject.id, |entry| {
         // The block holds here while Redis is being told.
         entry.blocked_until = entry.block_end();
         entry.backlog.as_mut().map(|backlog| backlog.take(limit.when_down, limit.now()))
     });
-    let submit = |verb: Verb| (verb.clone(), limit.connection.submit(limit.request(subject, verb)));
+    let submit = |(subject, verb): (Subject, Verb)| {
+        let pending = limit.connection.submit(limit.request(&subject, verb.clone()));
+        (subject, verb, pending)
+    };
     verbs.into_iter().flatten().flatten().map(submit).collect()
 }
 
@@ -84,10 +87,8 @@ impl Task {
             }
             subjects.retain(|subject| !limit.is_down(subject));
             for subjects in subjects.chunks(KEYS_AT_ONCE) {
-                let sent = subjects.iter().flat_map(|subject| {
-                    send(&limit, subject).into_iter().map(move |sent| (subject.clone(), sent))
-                });
-                for (subject, (verb, pending)) in sent.collect::<Vec<_>>() {
+                let sent = subjects.iter().flat_map(|subject| send(&limit, subject));
+                for (subject, verb, pending) in sent.collect::<Vec<_>>() {
                     confirm(Arc::clone(&limit), subject, verb, pending).await;
                 }
             }

@@ -268,15 +268,17 @@ async fn a_lockout_that_began_without_redis_outlasts_its_return() {
 
 #[tokio::test]
 async fn a_small_tier_in_between_is_no_amnesty_without_redis() {
-    let mut rig = Rig::new();
-    rig.server.kill();
     for algorithm in every_algorithm("10/day") {
+        let rig = Rig::new();
+        rig.set_full(true);
         let large = rig.limiter(algorithm);
         let (small, mut passed) = (large.with_quota(quota("1/day")).unwrap(), 0);
         for _ in 0..5 {
-            passed += admitted(&large, (), 20).await + admitted(&small, (), 20).await;
+            passed += admitted(&large, "user", 20).await + admitted(&small, "user", 20).await;
         }
         assert_eq!(passed, 10, "{algorithm:?}");
+        rig.set_full(false);
+        rig.settles_at(algorithm, "user", 0).await;
     }
 }
 
