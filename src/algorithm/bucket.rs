@@ -170,7 +170,9 @@ where
             None => u64::MAX,
             Some(charged) if is_window && self.supply.has_stepped(charged.at, now) => 0,
             Some(_) if is_window => u64::MAX,
-            Some(charged) => self.supply.at(charged.full_at).saturating_sub(supply),
+            Some(Charged { word, full_at, .. }) => {
+                word.unwrap_or_else(|| self.supply.at(full_at)).saturating_sub(supply)
+            }
         };
         word - self.units(cost).min(still_owed).min(word.saturating_sub(supply))
     }

@@ -98,22 +98,22 @@ impl Log {
             }
             Op::Charge { cost } => (cost, Ok(now)),
             Op::Refund { cost, of } => {
-                self.remove(rule, now, cost, of.map_or(Nanos::MAX, |receipt| receipt.due));
+                self.remove(rule, now, cost, of.map(|receipt| receipt.due));
                 (0, Ok(now))
             }
             Op::Reset => {
-                self.remove(rule, now, u64::MAX, Nanos::MAX);
+                self.remove(rule, now, u64::MAX, None);
                 (0, Ok(now))
             }
             Op::Undo(last) | Op::Redate(last, _) if last.after != before => (0, Ok(now)),
             Op::Undo(last) => {
-                self.remove(rule, now, last.cost, last.due);
+                self.remove(rule, now, last.cost, Some(last.due));
                 // So that the charge before this one can be undone in its turn.
                 self.changes = last.before;
                 (0, Ok(now))
             }
             Op::Redate(last, at) => {
-                self.remove(rule, now, last.cost, last.due);
+                self.remove(rule, now, last.cost, Some(last.due));
                 (last.cost, Ok(at))
             }
         };
@@ -307,20 +307,26 @@ impl Log {
         grows
     }
 
-    /// Takes `cost` out of the entry that a charge at `charged_at` went into, and then out of those
-    /// before it. A charge that has expired has nothing left to give back.
-    fn remove(&mut self, rule: LogRule, now: Nanos, cost: u64, charged_at: Nanos) {
-        if self.entries.is_empty() || cost == 0 || charged_at.saturating_add(rule.period) <= now {
+    /// Takes `cost` out of the entry that a charge at `charged_at` went into, or else out of the
+    /// newest entries. What has expired has nothing left to give back.
+    fn remove(&mut self, rule: LogRule, now: Nanos, cost: u64, charged_at: Option<Nanos>) {
+        self.expire(rule, now);
+        let (len, base) = (self.entries.len(), self.base);
+        let (first, last) = match charged_at {
+            None => (0, len.saturating_sub(1)),
+            Some(at) if at.saturating_add(rule.period) <= now => return,
+            Some(at) => {
+                let nth = self.entries.partition_point(|entry| entry.at < at.cast_signed());
+                (nth, nth)
+            }
+        };
+        if last >= len || cost == 0 {
             return;
         }
         self.changes += 1;
-        let last = self
-            .entries
-            .partition_point(|entry| entry.at < i64::try_from(charged_at).unwrap_or(i64::MAX))
-            .min(self.entries.len() - 1);
-        let base = self.base;
         let held_to_last = self.entries[last].total.wrapping_sub(base);
-        let kept = held_to_last.saturating_sub(cost);
+        let kept =
+            held_to_last.saturating_sub(cost).max(self.total_before(first).wrapping_sub(base));
         let mut emptied =
             self.entries.partition_point(|entry| entry.total.wrapping_sub(base) < kept);
         if kept > 0 {

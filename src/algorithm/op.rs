@@ -186,7 +186,8 @@ impl Receipt {
                 rule.full_at(rule.with_spent(tokens(self.cost), now)).saturating_sub(now);
             self.due.saturating_add(time_to_refill)
         };
-        Charged { at: self.due.min(now), full_at: full_at.min(now + HORIZON) }
+        let word = (self.version == version).then_some(self.after);
+        Charged { at: self.due.min(now), full_at: full_at.min(now + HORIZON), word }
     }
 }
 

@@ -65,6 +65,8 @@ pub(crate) struct Charged {
     pub(crate) at: Nanos,
     /// When the budget, as that charge left it, was to be full. Time has given back the rest.
     pub(crate) full_at: Nanos,
+    /// The word that it left, if that is of the rule in force.
+    pub(crate) word: Option<Word>,
 }
 
 pub(crate) trait Pack: Sized {

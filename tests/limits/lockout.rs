@@ -1,6 +1,6 @@
-//! Lockouts, where they meet reservations and shadow mode.
+//! Lockouts, where they meet refunds, reservations and shadow mode.
 
-use tickgate::{Limiter, ManualClock};
+use tickgate::{Limiter, ManualClock, SlidingLog};
 
 use crate::support::*;
 
@@ -23,4 +23,14 @@ fn those_that_piled_up_in_shadow_mode_come_to_one() {
     assert_eq!(passes(100, || limiter.acquire_blocking(1)), 100);
     limiter.set_shadow(false);
     assert_eq!(limiter.check().unwrap_err().retry_after(), Some(secs(60)));
+}
+
+#[test]
+fn a_refund_of_entries_that_have_expired_lifts_none() {
+    let (log, clock) = (SlidingLog::new(quota("3/min")), ManualClock::new());
+    let logins = Limiter::builder(log).lockout(HOUR).clock(clock.clone()).build();
+    logins.check_n(3).unwrap();
+    clock.advance(HOUR / 2);
+    logins.refund(2);
+    assert_eq!(logins.check().unwrap_err().retry_after(), Some(HOUR / 2));
 }

@@ -6,6 +6,7 @@ mod blocking;
 mod extremes;
 mod fast_paths;
 mod keys;
+mod late_refunds;
 mod layers;
 mod lockout;
 mod new_quota;
