@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::op::{Op, Step};
+use super::op::{Op, Receipt, Step};
 use super::rule::{Pack, Packed, Tag};
 use super::verdict::Reason;
 use crate::quota::Quota;
@@ -98,7 +98,7 @@ impl Log {
             }
             Op::Charge { cost } => (cost, Ok(now)),
             Op::Refund { cost, of } => {
-                self.remove(rule, now, cost, of.map(|receipt| receipt.due));
+                self.remove(rule, now, cost, of);
                 (0, Ok(now))
             }
             Op::Reset => {
@@ -107,22 +107,24 @@ impl Log {
             }
             Op::Undo(last) | Op::Redate(last, _) if last.after != before => (0, Ok(now)),
             Op::Undo(last) => {
-                self.remove(rule, now, last.cost, Some(last.due));
+                self.remove(rule, now, last.cost, Some(last));
                 // So that the charge before this one can be undone in its turn.
                 self.changes = last.before;
                 (0, Ok(now))
             }
             Op::Redate(last, at) => {
-                self.remove(rule, now, last.cost, Some(last.due));
+                self.remove(rule, now, last.cost, Some(last));
                 (last.cost, Ok(at))
             }
         };
         let spends = !matches!(op, Op::Look { .. }) && cost > 0 && rule.limit != u64::MAX;
+        // In a log's receipt, the version is the time of the entry that was charged.
+        let mut entry_at = 0;
         if spends && let Ok(due) = result {
             self.expire(rule, due.min(present));
-            self.add(rule, due, cost, may_grow);
+            entry_at = self.add(rule, due, cost, may_grow).cast_unsigned();
         }
-        Step::new(0, before, self.changes, cost, result.unwrap_or(now), result.err())
+        Step::new(entry_at, before, self.changes, cost, result.unwrap_or(now), result.err())
     }
 
     #[inline(always)]
@@ -273,8 +275,15 @@ impl Log {
         }
     }
 
+    /// Returns the time of the entry that the cost went into.
     #[inline(always)]
-    fn add(&mut self, rule: LogRule, at: Nanos, cost: u64, may_grow: impl FnOnce(usize) -> bool) {
+    fn add(
+        &mut self,
+        rule: LogRule,
+        at: Nanos,
+        cost: u64,
+        may_grow: impl FnOnce(usize) -> bool,
+    ) -> i64 {
         self.changes += 1;
         let (len, at) = (self.entries.len(), at.cast_signed());
         let total = self.total.wrapping_add(cost.min(MAX_HELD - self.held()));
@@ -285,7 +294,9 @@ impl Log {
             self.entries.push_back(Entry { at, total });
         } else if let Some(newest) = self.entries.back_mut() {
             *newest = Entry { at: newest.at.max(at), total };
+            return newest.at;
         }
+        at
     }
 
     #[cold]
@@ -307,24 +318,18 @@ impl Log {
         grows
     }
 
-    /// Takes `cost` out of the entry that a charge at `charged_at` went into, or else out of the
-    /// newest entries. What has expired has nothing left to give back.
-    fn remove(&mut self, rule: LogRule, now: Nanos, cost: u64, charged_at: Option<Nanos>) {
-        self.expire(rule, now);
-        let (len, base) = (self.entries.len(), self.base);
-        let (first, last) = match charged_at {
-            None => (0, len.saturating_sub(1)),
-            Some(at) if at.saturating_add(rule.period) <= now => return,
-            Some(at) => {
-                let nth = self.entries.partition_point(|entry| entry.at < at.cast_signed());
-                (nth, nth)
-            }
-        };
-        if last >= len || cost == 0 {
-            return;
-        }
+    /// Takes `cost` out of the entry that was charged, or with no receipt out of the newest ones.
+    /// An entry that has expired has nothing left to give back.
+    fn remove(&mut self, rule: LogRule, now: Nanos, cost: u64, of: Option<Receipt>) {
+        let (expired, len) = (self.expired(rule, now), self.entries.len());
+        let find =
+            |of: Receipt| self.entries.binary_search_by_key(&of.version.cast_signed(), |it| it.at);
+        let last = of.map_or(len.checked_sub(1), |of| find(of).ok());
+        let Some(last) = last.filter(|&last| last >= expired && cost > 0) else { return };
         self.changes += 1;
+        let base = self.base;
         let held_to_last = self.entries[last].total.wrapping_sub(base);
+        let first = if of.is_some() { last } else { expired };
         let kept =
             held_to_last.saturating_sub(cost).max(self.total_before(first).wrapping_sub(base));
         let mut emptied =

@@ -28,7 +28,8 @@ impl Budgets {
     #[inline(always)]
     pub(crate) fn check_inline(&self, key: Option<Fingerprint>, cost: u64) -> Option<Outcome> {
         let loaded = self.load::<true>(key)?;
-        loaded.check(cost, Clock::tsc_now(loaded.params.tsc_scale), || true)
+        // One key is seldom fought over, and the loop would cost every key's check registers.
+        loaded.check(cost, Clock::tsc_now(loaded.params.tsc_scale), key.is_none(), || true)
     }
 
     /// The same check, for the limiters and keys that `check_inline` leaves: another clock, a
@@ -58,7 +59,9 @@ impl Budgets {
         let fits_after = |lag| loaded.fits(cost, now + lag);
         // So long after the last admission, the supply may be past its horizon.
         let is_recent = || now.saturating_sub(loaded.params.renew_at()) < HORIZON / 4;
-        loaded.check(cost, now, || is_recent() && !self.clock.needs_fresh_reading(fits_after))
+        // The TSC is as good here as it is inline.
+        let is_sure = || self.clock.tsc_scale() != 0 || !self.clock.needs_fresh_reading(fits_after);
+        loaded.check(cost, now, true, || is_recent() && is_sure())
     }
 
     /// For a caller that shares one clock reading between several checks.
@@ -114,12 +117,30 @@ impl<'a> BucketWord<'a> {
 
     /// `now` was read after the word, unless `may_refuse` says no.
     #[inline(always)]
-    fn check(self, cost: u64, now: Nanos, may_refuse: impl FnOnce() -> bool) -> Option<Outcome> {
+    fn check(
+        self,
+        cost: u64,
+        now: Nanos,
+        retries: bool,
+        may_refuse: impl FnOnce() -> bool,
+    ) -> Option<Outcome> {
         let Self { params, version, .. } = self;
         let (rule, word) = (params.hot_bucket(version), self.word());
         let supply = supply_for(rule, cost, now)?;
-        if let Some(after) = rule.pass(word, supply, cost) {
-            return self.vouch(rule, supply, after, cost, now)?.charge();
+        if let Some(mut after) = rule.pass(word, supply, cost) {
+            let mut loaded = self;
+            // A lost CAS leaves this core with the cache line, so it tries again at once. An old
+            // reading can only admit less.
+            loop {
+                match loaded.vouch(rule, supply, after, cost, now)?.try_charge() {
+                    Ok(outcome) => return Some(outcome),
+                    Err(newer) => {
+                        cold();
+                        loaded.value = newer.filter(|_| retries)?;
+                        after = rule.pass(loaded.word(), supply, cost)?;
+                    }
+                }
+            }
         }
         // Not rare, but this keeps an admission's code in a straight line.
         cold();
@@ -166,10 +187,16 @@ impl Admission<'_> {
     /// `None` if another thread has changed the word.
     #[inline(always)]
     pub(crate) fn charge(self) -> Option<Outcome> {
+        self.try_charge().ok()
+    }
+
+    /// The error is the cell's newer value, if it is still the key's.
+    #[inline(always)]
+    fn try_charge(self) -> Result<Outcome, Option<u64>> {
         let Self { loaded, rule, after, cost, now, .. } = self;
         let tag = loaded.version.tag();
-        loaded.cell.replace(loaded.value, after ^ tag).ok()?;
-        Some(Outcome::of(Step::new(tag, loaded.word(), after, cost, now, None), rule.pack(), now))
+        loaded.cell.replace(loaded.value, after ^ tag)?;
+        Ok(Outcome::of(Step::new(tag, loaded.word(), after, cost, now, None), rule.pack(), now))
     }
 }
 

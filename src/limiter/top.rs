@@ -26,7 +26,8 @@ impl<K> TopKey<K> {
         self.key.as_ref()
     }
 
-    /// Its budget, under its own tier or override.
+    /// Its budget, under its own tier or override. Permits have no tier, and are shown against
+    /// this limiter's limit.
     pub fn budget(&self) -> Budget {
         self.budget
     }
