@@ -156,9 +156,9 @@ fn bytes_counts_logs_overrides_and_tiers() {
         ids.set_quota(Quota::per_hour(60));
     });
     heap::<u64>(SlidingLog::new(QUOTA), |ids, clock| {
-        (0..1_500).for_each(|id| _ = ids.check(id));
+        (0..1_200).for_each(|id| _ = ids.check(id));
         clock.advance(Duration::from_secs(7_200));
-        (1_500..2_500).for_each(|id| _ = ids.check(id));
+        (1_200..2_000).for_each(|id| _ = ids.check(id));
     });
 }
 

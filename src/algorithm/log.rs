@@ -290,7 +290,7 @@ impl Log {
         self.total = total;
         // A reading older than the newest entry is dated with it.
         let is_later = self.entries.back().is_none_or(|newest| newest.at < at);
-        if is_later && (len < self.entries.capacity() || self.grow(rule, may_grow)) {
+        if is_later && (len < self.entries.capacity() || self.grow(rule, at, may_grow)) {
             self.entries.push_back(Entry { at, total });
         } else if let Some(newest) = self.entries.back_mut() {
             *newest = Entry { at: newest.at.max(at), total };
@@ -300,17 +300,14 @@ impl Log {
     }
 
     #[cold]
-    fn grow(&mut self, rule: LogRule, may_grow: impl FnOnce(usize) -> bool) -> bool {
+    fn grow(&mut self, rule: LogRule, at: i64, may_grow: impl FnOnce(usize) -> bool) -> bool {
         let len = self.entries.len();
-        if len == 0 {
-            self.entries.reserve_exact(FREE_ENTRIES);
+        if len < FREE_ENTRIES {
+            self.entries.reserve_exact(FREE_ENTRIES - len);
             return true;
         }
         // Admissions alone need no more entries than the limit; `charge` must not either.
-        let is_reserved = self
-            .entries
-            .back()
-            .is_some_and(|newest| newest.at.abs_diff(self.entries[0].at) >= rule.period);
+        let is_reserved = at.abs_diff(self.entries[0].at) >= rule.period;
         let grows = (is_reserved || len as u64 <= rule.limit) && may_grow(len * size_of::<Entry>());
         if grows {
             self.entries.reserve_exact(len);

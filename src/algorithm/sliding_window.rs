@@ -244,6 +244,11 @@ impl Rule for TwoWindows {
         let window_end = (self.windows.at(now) + 1) * self.period;
         let age = now - charged_at + window_end.saturating_sub(self.windows.elapsed(now) + 1);
         let from_current = match age / self.period {
+            // What other refunds have taken from its window is not made up from the one before.
+            0 if charged.is_some() && ahead == 0 => {
+                return self
+                    .encode(Counts { current: counts.current.saturating_sub(cost), ..counts });
+            }
             0 => cost.min(counts.current),
             1 if ahead == 0 => 0,
             _ => return word,

@@ -8,7 +8,7 @@ use super::eviction::Room;
 use super::group::Group;
 use super::overrides::Place;
 use super::params::{BLOCKED, Version};
-use crate::algorithm::{Figures, Op, Outcome, Reason, Verdict};
+use crate::algorithm::{Figures, Op, Outcome, Reason, Receipt, Verdict};
 use crate::key::{Fingerprint, Width};
 use crate::sync::Relaxed;
 use crate::table::Cell;
@@ -151,6 +151,11 @@ impl Budgets {
             }
             _ => {}
         }
+    }
+
+    /// Whether the key's block is the lockout that this charge started.
+    pub(super) fn is_locked_out_by(&self, key: Option<Fingerprint>, charge: Receipt) -> bool {
+        self.lockout() > 0 && self.group().blocked_until(key) == charge.due + self.lockout()
     }
 
     /// Starts a lockout if the charge leaves nothing when its request goes, and tells if it did.

@@ -184,6 +184,11 @@ impl Budgets {
             self.apply_lockout(key, op, &mut outcome);
             self.renew(outcome.now);
             self.renew_override(key, outcome.now);
+        } else if let Op::Refund { of: Some(of), .. } = op
+            && self.is_locked_out_by(key, of)
+        {
+            // Time got there first, but the request still did not count.
+            self.apply_lockout(key, op, &mut outcome);
         }
         outcome
     }

@@ -106,7 +106,9 @@ impl Key {
         for earlier in self.set_aside.iter_mut().filter(|it| it.account.period == new.period) {
             earlier.is_cut &= is_cut(&earlier.account);
         }
+        // A key that has yet to spend does not keep its starting level for a quota that comes back.
         if !old.is_idle(now)
+            && (self.edit > 0 || old.lean.is_strict)
             && (!is_same_log || old.lean.knows_more())
             && old.kind != Kind::Concurrency
         {
@@ -194,6 +196,13 @@ impl Key {
         match self.moves == charge.after.moves {
             true => self.give_back(now, |account| account.refund_late(now, cost, charge.at, then)),
             false => self.give_back(now, refund_blindly),
+        }
+        // A lockout that this charge started goes, even if time has refilled the charge.
+        let is_its_own = charge.after.blocked_until > charge.at
+            && self.blocked_until == charge.after.blocked_until;
+        let can_lift = self.is_lockout || then.lean.store == Store::Redis;
+        if cost > 0 && is_its_own && can_lift && self.account.remaining(now) > 0 {
+            self.blocked_until = self.barred_until;
         }
         for earlier in self.set_aside.iter_mut().filter(|earlier| charge.at <= earlier.since) {
             refund_blindly(&mut earlier.account);

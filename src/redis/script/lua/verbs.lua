@@ -97,7 +97,12 @@ local function give_back(request)
   local owed, back = lane:owed()
   if request.verb == UNDO then undo(lane, cost, paid, args) else lane:refund(cost, paid) end
   local still_owed, now_back = lane:owed()
-  if still_owed - now_back >= owed - back then return 0 end
+  if still_owed - now_back >= owed - back then
+    -- Time got there first, but the request that started the lockout still did not count.
+    local is_its_own = paid and budget.blocks[LOCKOUT] == paid.due + request.lockout - now
+    if is_its_own and still_owed < lane.burst then budget.blocks[LOCKOUT], budget.is_changed = nil, true end
+    return 0
+  end
 
   -- A lane that may have been full then was not charged, and has nothing to get back.
   for _, other in ipairs(budget.lanes) do
