@@ -52,7 +52,7 @@ pub(crate) struct Receipt {
     pub(crate) cost: u64,
     /// When the request may go.
     pub(crate) due: Nanos,
-    /// If the charge started a lockout, when the block that was there before it ends.
+    /// Zero unless the charge started a lockout. Then it is the end of the block before that, or 1.
     pub(crate) was_blocked_until: Nanos,
 }
 

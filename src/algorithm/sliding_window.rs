@@ -236,30 +236,29 @@ impl Rule for TwoWindows {
 
     fn refund(&self, word: Word, now: Nanos, cost: u64, charged: Option<Charged>) -> Word {
         let charged_at = charged.map_or(now, |charged| charged.at.min(now));
-        let (mut counts, ahead) = self.view(word, now);
+        let (counts, ahead) = self.view(word, now);
         if self.is_idle(word, now) {
             return word;
         }
         // A charge from before a change of quota can be older than the first window.
         let window_end = (self.windows.at(now) + 1) * self.period;
         let age = now - charged_at + window_end.saturating_sub(self.windows.elapsed(now) + 1);
-        let from_current = match age / self.period {
+        let (from_current, from_previous) = match age / self.period {
             // What other refunds have taken from its window is not made up from the one before.
-            0 if charged.is_some() && ahead == 0 => {
-                return self
-                    .encode(Counts { current: counts.current.saturating_sub(cost), ..counts });
-            }
-            0 => cost.min(counts.current),
-            1 if ahead == 0 => 0,
+            0 if charged.is_some() && ahead == 0 => (cost, 0),
+            0 => (cost, cost.saturating_sub(counts.current)),
+            1 if ahead == 0 => (0, cost),
             _ => return word,
         };
         if ahead > 0 && cost >= counts.current {
             let owed = round_up(self.spent(word, now));
             return self.spill(self.empty(now), owed.saturating_sub(cost));
         }
-        counts.current -= from_current;
-        counts.previous = counts.previous.saturating_sub(cost - from_current);
-        self.encode(counts)
+        let current = counts.current.saturating_sub(from_current);
+        let previous = counts.previous.saturating_sub(from_previous);
+        let after = self.encode(Counts { current, previous, ..counts });
+        // Only moving on to a later window is no refund.
+        if after == self.encode(counts) { word } else { after }
     }
 
     fn spent(&self, word: Word, now: Nanos) -> Tokens {

@@ -136,15 +136,11 @@ impl Budgets {
             // A waiter's reservation can still move, so its queue decides when it serves it.
             Op::Serve { .. } => {}
             // Only the lockout that this charge started goes with it.
-            Op::Undo(of) => {
-                let (own_end, until) = (of.due + self.lockout(), of.was_blocked_until);
-                let undo = |block: Block| {
-                    if block.until == own_end { Block { until, ..block } } else { block }
-                };
-                self.edit_block(key, false, |block| {
-                    block.map(undo).filter(|it| it.until > outcome.now)
-                });
+            Op::Undo(of) if self.is_locked_out_by(key, of) => {
+                let until = Some(of.was_blocked_until).filter(|&until| until > outcome.now.max(1));
+                self.edit_block(key, false, |block| Some(Block { until: until?, ..block? }));
             }
+            Op::Undo(_) => {}
             _ if op.spends_or_asks() => _ = self.lock_out_if_spent(key, outcome),
             _ if outcome.verdict.remaining() > 0 && is_locked_out() => {
                 self.edit_block(key, false, |block| block.filter(|block| !block.is_lockout));
@@ -155,7 +151,8 @@ impl Budgets {
 
     /// Whether the key's block is the lockout that this charge started.
     pub(super) fn is_locked_out_by(&self, key: Option<Fingerprint>, charge: Receipt) -> bool {
-        self.lockout() > 0 && self.group().blocked_until(key) == charge.due + self.lockout()
+        charge.was_blocked_until != 0
+            && self.group().blocked_until(key) == charge.due + self.lockout()
     }
 
     /// Starts a lockout if the charge leaves nothing when its request goes, and tells if it did.
@@ -177,7 +174,7 @@ impl Budgets {
             retry_after: verdict.retry_after().map(|wait| wait.max(left)),
         };
         outcome.verdict = Verdict::of(figures, None);
-        outcome.receipt.was_blocked_until = self.group().blocked_until(key);
+        outcome.receipt.was_blocked_until = self.group().blocked_until(key).max(1);
         self.add_block(key, Block { until, is_lockout: true })
     }
 

@@ -22,14 +22,20 @@ pub fn agrees<P: Place>(store: Store, build: impl Fn(&Setup, &ManualClock) -> P)
     };
     let _runtime = enter_runtime();
     let (started, mut cases, mut answers) = (Instant::now(), 0, 0);
+    let mut failures = Vec::new();
     for seed in seeds.take_while(|_| started.elapsed() < time) {
         let (setup, verbs) = case(seed, store);
         match run(&build, &setup, &verbs) {
             Ok(compared) => (cases, answers) = (cases + 1, answers + compared),
-            Err(_) => panic!("MODEL_SEED={seed}\n{}", shrunk(&build, &setup, verbs)),
+            Err(_) => failures.push((seed, setup, verbs)),
         }
     }
-    println!("{answers} answers agree in {cases} cases");
+    println!("{answers} answers agree in {cases} cases, and {} cases differ", failures.len());
+    let stories = failures.into_iter().take(3).map(|(seed, setup, verbs)| {
+        format!("MODEL_SEED={seed}\n{}\n", shrunk(&build, &setup, verbs))
+    });
+    let stories: String = stories.collect();
+    assert!(stories.is_empty(), "\n{stories}");
 }
 
 /// Drops verbs for as long as the case still fails, and describes what is left.
@@ -135,14 +141,27 @@ impl<P: Place> Run<P> {
         };
         let [lenient, strict] = self.models.each_mut().map(|model| model.apply(verb));
         let is_vague = lenient.is_vague || strict.is_vague;
-        let is_between = |&(name, value): &(&str, i128)| {
-            let ends = lenient
-                .get(name)
-                .zip(strict.get(name))
-                .filter(|_| !is_vague || name == "remaining");
-            ends.is_none_or(|(one, other)| (one.min(other)..=one.max(other)).contains(&value))
-        };
         let differ = |name| lenient.get(name) != strict.get(name);
+        // The other limit is as tight, if it refills between the two models' times.
+        let may_tie = differ("reset_after")
+            && got.get("reset_after").is_some()
+            && got.get("which") != lenient.get("which");
+        let is_between = |&(name, value): &(&str, i128)| {
+            // In a sliding window, more spent can be forgotten sooner.
+            let is_open = is_vague
+                || (may_tie && ["which", "limit"].contains(&name))
+                || (name == "reset_after" && differ("remaining"));
+            // Redis rounds each time up to a tick, and one time can be built on another.
+            let is_rounded =
+                self.tick > 1 && ["reset_after", "retry_after", "delay"].contains(&name);
+            let slack = if is_rounded { 2 * self.tick } else { 0 };
+            let early = if name == "reset_after" { slack } else { 0 };
+            let ends =
+                lenient.get(name).zip(strict.get(name)).filter(|_| !is_open || name == "remaining");
+            ends.is_none_or(|(one, other)| {
+                (one.min(other) - early..=one.max(other).saturating_add(slack)).contains(&value)
+            })
+        };
         let have_crossed =
             !differ("which") && lenient.get("reset_after") > strict.get("reset_after");
         let have_parted = lenient.outcome != strict.outcome || differ("served") || have_crossed;

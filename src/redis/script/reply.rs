@@ -45,7 +45,7 @@ pub(in crate::redis) struct Receipt {
     /// What the key had spent afterwards, debt included.
     pub(in crate::redis) owed: u64,
     /// For a reservation: the lane before and after it.
-    pub(in crate::redis) undo: Option<Arc<[u8; 64]>>,
+    pub(in crate::redis) undo: Option<Arc<[u8; 72]>>,
 }
 
 /// Reads a reply from its start.

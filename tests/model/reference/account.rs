@@ -263,7 +263,8 @@ impl Account {
         self.state = match self.state.clone() {
             State::Uncounted | State::Permits(_) => return,
             State::Bucket { .. } => {
-                let rounding = self.lean.pick(self.precision(), 0);
+                let is_coarse = matches!(self.kind, Kind::WarmUp { .. });
+                let rounding = self.precision() * self.lean.pick(1, -i128::from(is_coarse));
                 return self.pay(now, then.spent(now - rounding).min(cost * TOKEN));
             }
             State::Windows(windows) => {

@@ -94,6 +94,15 @@ impl Account {
         State::Windows(Windows { open, previous, current: tokens - new.weight(previous, now) })
     }
 
+    /// Makes what a bucket has spent uncertain by the library's precision, unless it is whole.
+    pub fn round(&mut self, now: Nanos) {
+        let is_rounded = self.spent(now) % TOKEN != 0;
+        let rounding = self.lean.pick(-1, 1) * self.precision() * self.rate();
+        if let (State::Bucket { paid_at, .. }, true) = (&mut self.state, is_rounded) {
+            *paid_at += rounding;
+        }
+    }
+
     /// Leaves at most one burst of debt.
     pub fn cut_debt(&mut self, now: Nanos) {
         let is_deep = self.time_in_debt(now) > self.period;

@@ -120,6 +120,11 @@ impl Key {
         }
     }
 
+    pub fn round(&mut self, now: Nanos) {
+        self.account.round(now);
+        self.set_aside.iter_mut().for_each(|earlier| earlier.account.round(now));
+    }
+
     pub fn cut_debt(&mut self, now: Nanos, lockout: Nanos) {
         if self.is_lockout && self.account.lean.store == Store::Memory {
             self.blocked_until = self.blocked_until.min(now + lockout);

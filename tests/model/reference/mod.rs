@@ -250,6 +250,10 @@ impl Model {
         if self.main.config.shadow {
             self.main.keys.iter_mut().for_each(|key| key.cut_debt(self.now, self.lockout));
         }
+        // The save rounds as a change of quota does.
+        for key in self.main.keys.iter_mut().chain(&mut self.second.keys) {
+            key.round(self.now);
+        }
         self.now += down;
         let config = &self.main.config;
         let config = config.changed(Change::SetQuota(quota.unwrap_or(config.base.1)));
@@ -303,8 +307,7 @@ impl Model {
         let difference = key.account.spent(self.now) - after.account.spent(self.now);
         let seems_so = (key.moves == after.moves && difference.abs() < TOKEN / 2)
             || (key.moves > after.moves
-                && (key.account.setting == after.account.setting
-                    || key.account.kind == Kind::SlidingLog));
+                && (key.account.is_like(&after.account) || key.account.kind == Kind::SlidingLog));
         let was_charged = before.account != after.account;
         let cancels = was_charged && self.now < due && self.lean.pick(seems_so, is_untouched);
         if cancels {
@@ -344,7 +347,11 @@ impl Model {
 
         let budgets = [answer.clone(), self.second.keys[0].budget(now)];
         let repeats = |nth: usize| budgets[nth].get("remaining").unwrap().checked_div(costs[nth]);
-        let slowness = |nth: usize| Reverse(budgets[nth].get("reset_after"));
+        let resets = budgets.each_ref().map(|budget| budget.get("reset_after").unwrap_or(0));
+        // Rounding decides between two that refill at nearly the same time.
+        let is_tie =
+            (resets[0] - resets[1]).abs() <= self.main.keys[who.key].account.precision() * 8;
+        let slowness = |nth: usize| Reverse(if is_tie { 0 } else { resets[nth] });
         match enforced.min_by_key(|&nth| (repeats(nth), slowness(nth))) {
             Some(tightest) if cost > 0 => {
                 Answer { outcome: answer.outcome, ..budgets[tightest].clone() }

@@ -17,7 +17,7 @@ local function parse(text, key)
     kind = kind, count = count, period = period, burst = burst, gate = gate, whole_period = whole_period,
     is_queue = is_queue == 1, bounds = bounds, lockout = lockout, set_key = has_set == 1 and KEYS[key + 1],
     verb = verb, cost = cost, more = more == 1, moves = moves == 1, is_shadow = is_shadow == 1,
-    args = { read(string.sub('>dddddddddddd', 1, 1 + (#text + 1 - offset) / 8), text, offset) },
+    args = { read(string.sub('>ddddddddddddd', 1, 1 + (#text + 1 - offset) / 8), text, offset) },
     status = DONE, wait = 0, budget = nil, lane = nil, failure = nil, undo = nil,
   }
 end
@@ -97,10 +97,11 @@ local function give_back(request)
   local owed, back = lane:owed()
   if request.verb == UNDO then undo(lane, cost, paid, args) else lane:refund(cost, paid) end
   local still_owed, now_back = lane:owed()
+  local gate = is_for(lane, request) and request.gate or lane.burst
+  local is_its_own = paid and budget.blocks[LOCKOUT] == paid.due + request.lockout - now
   if still_owed - now_back >= owed - back then
     -- Time got there first, but the request that started the lockout still did not count.
-    local is_its_own = paid and budget.blocks[LOCKOUT] == paid.due + request.lockout - now
-    if is_its_own and still_owed < lane.burst then budget.blocks[LOCKOUT], budget.is_changed = nil, true end
+    if is_its_own and request.verb ~= UNDO and still_owed < gate then budget.blocks[LOCKOUT], budget.is_changed = nil, true end
     return 0
   end
 
@@ -109,7 +110,12 @@ local function give_back(request)
     local was_full = paid and other:owed() + (now - paid.at) * other.count / other.period >= other.burst
     if other ~= lane and other.kind ~= LOG and not was_full then other:refund(cost, paid) end
   end
-  if still_owed < (request.lane and request.gate or lane.burst) then budget.blocks[LOCKOUT] = nil end
+  if request.verb == UNDO then
+    -- Only the lockout that the reservation started goes with it.
+    if is_its_own then budget.blocks[LOCKOUT] = args[13] > now and args[13] - now or nil end
+  elseif still_owed < gate then
+    budget.blocks[LOCKOUT] = nil
+  end
   budget.is_changed = true
   return cost
 end
@@ -129,6 +135,7 @@ verbs[TAKE] = function(request, goes)
   local before = request.status == RESERVED and pack('>dddd', snapshot(lane))
   lane:take(tokens, now + request.wait)
   request.undo = before and before .. pack('>dddd', snapshot(lane))
+    .. pack('>d', now + (request.budget.blocks[LOCKOUT] or 0))
   return spread(request, tokens)
 end
 
