@@ -32,6 +32,22 @@ impl Budgets {
         loaded.check(cost, Clock::tsc_now(loaded.params.tsc_scale), key.is_none(), || true)
     }
 
+    /// The same check on the cached clock, which a call would cost more than it saves.
+    #[inline(always)]
+    pub(crate) fn check_cached(&self, cost: u64) -> Option<Outcome> {
+        let now = self.clock.cached_now()?;
+        let version = Some(self.own.version()).filter(|it| !it.has(!Version::OUT_OF_LINE))?;
+        let cell = Cell::plain(&self.own.word);
+        let loaded = BucketWord { params: &self.own, version, cell, value: cell.load()? };
+        loaded.check(
+            cost,
+            now,
+            false,
+            #[inline(always)]
+            || loaded.is_recent(now) && !Clock::doubts_cached(|lag| loaded.fits(cost, now + lag)),
+        )
+    }
+
     /// The same check, for the limiters and keys that `check_inline` leaves: another clock, a
     /// small table, an override, or a new key.
     #[inline(always)]
@@ -57,11 +73,9 @@ impl Budgets {
     pub(super) fn check_loaded(&self, loaded: BucketWord<'_>, cost: u64) -> Option<Outcome> {
         let now = self.clock.now();
         let fits_after = |lag| loaded.fits(cost, now + lag);
-        // So long after the last admission, the supply may be past its horizon.
-        let is_recent = || now.saturating_sub(loaded.params.renew_at()) < HORIZON / 4;
         // The TSC is as good here as it is inline.
         let is_sure = || self.clock.tsc_scale() != 0 || !self.clock.needs_fresh_reading(fits_after);
-        loaded.check(cost, now, true, || is_recent() && is_sure())
+        loaded.check(cost, now, true, || loaded.is_recent(now) && is_sure())
     }
 
     /// For a caller that shares one clock reading between several checks.
@@ -105,6 +119,12 @@ impl<'a> BucketWord<'a> {
         let rule = self.params.hot_bucket(self.version);
         let Some(supply) = supply_for(rule, cost, now) else { return false };
         rule.pass(self.word(), supply, cost).is_some()
+    }
+
+    /// Long after the last admission, the supply may be past its horizon.
+    #[inline(always)]
+    fn is_recent(self, now: Nanos) -> bool {
+        now.saturating_sub(self.params.renew_at()) < HORIZON / 4
     }
 
     /// `None` is no refusal, since `now` may be older than the word.

@@ -75,6 +75,13 @@ impl<R: Rule> LoadedWord<'_, R> {
                 true
             }
             Reading::Quick(_) if word & BLOCKED != 0 => true,
+            // Where one request goes at a time, a word from a slightly later reading is of a request
+            // that got in first.
+            Reading::Quick(clock)
+                if !is_overdrawn && self.rule.limit() == 1 && clock.tsc_scale() != 0 =>
+            {
+                false
+            }
             Reading::Quick(clock) => {
                 R::TIMED
                     && clock.needs_fresh_reading(

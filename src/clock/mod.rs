@@ -140,10 +140,22 @@ impl Clock {
     pub(crate) fn needs_fresh_reading(&self, fits_after: impl Fn(Nanos) -> bool) -> bool {
         match &self.0 {
             Source::Tsc(_) => fits_after(tsc::MAX_LAG),
-            Source::Cached(_) => fits_after(cached::MAX_LAG) || cached::is_audit_due(),
+            Source::Cached(_) => Self::doubts_cached(fits_after),
             // A model's clock stands in for the counter.
             _ => crate::sync::MODEL && fits_after(tsc::MAX_LAG),
         }
+    }
+
+    /// `now`, if this is the cached clock.
+    #[inline(always)]
+    pub(crate) fn cached_now(&self) -> Option<Nanos> {
+        if let Source::Cached(cached) = &self.0 { Some(cached.now()) } else { None }
+    }
+
+    /// `needs_fresh_reading`, for the cached clock.
+    #[inline(always)]
+    pub(crate) fn doubts_cached(fits_after: impl Fn(Nanos) -> bool) -> bool {
+        fits_after(cached::MAX_LAG) || cached::is_audit_due()
     }
 
     /// Tells the clock that `reading` went into a budget, where other cores will meet it.

@@ -27,6 +27,11 @@ impl<'a> BudgetRef<'a> {
             Some(outcome) => self.inner.reporting.answer_uncounted(outcome.verdict),
             None => {
                 cold();
+                if self.key.is_none()
+                    && let Some(outcome) = self.inner.budgets.check_cached(cost)
+                {
+                    return self.inner.reporting.answer(outcome.verdict);
+                }
                 self.check_out_of_line(cost)
             }
         }

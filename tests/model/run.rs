@@ -155,7 +155,9 @@ impl<P: Place> Run<P> {
             let is_rounded =
                 self.tick > 1 && ["reset_after", "retry_after", "delay"].contains(&name);
             let slack = if is_rounded { 2 * self.tick } else { 0 };
-            let early = if name == "reset_after" { slack } else { 0 };
+            // Each change of quota, and each late refund, can round `reset_after` once more.
+            let early = if name == "reset_after" { 4 * self.tick } else { 0 };
+            let slack = slack.max(early);
             let ends =
                 lenient.get(name).zip(strict.get(name)).filter(|_| !is_open || name == "remaining");
             ends.is_none_or(|(one, other)| {

@@ -17,7 +17,8 @@ const LEASE: u64 = 256;
 const BATCH: usize = 32;
 
 pub fn works() -> Vec<Work> {
-    let striped = alone_and_together(|| Work::new(SECTION, "Striped", striped).with_latency());
+    let striped =
+        alone_and_together(|| Work::new(SECTION, "Striped", striped)).map(Work::with_latency);
     let lease = alone_and_together(|| Work::new(SECTION, format!("A lease of {LEASE}"), lease));
     let batches = [("1,000", 1_000), ("1 million", MILLION)].map(|(name, keys)| {
         Work::new(
