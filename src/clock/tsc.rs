@@ -194,7 +194,8 @@ mod tests {
 
     #[test]
     fn a_counter_that_is_reset_stops_neither_a_new_key_nor_a_breaker() {
-        let reset_after_use = |prepare: &dyn Fn(&Clock) -> Box<dyn Fn() -> Option<Duration>>| {
+        type Wait = Box<dyn Fn() -> Option<Duration>>;
+        let reset_after_use = |prepare: &dyn Fn(&Clock) -> Wait| {
             let (counter, ticks) = quanta::Clock::mock();
             let clock = clock_on(counter, true);
             ticks.increment(Duration::from_secs(6_000));
