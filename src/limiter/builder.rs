@@ -22,7 +22,8 @@ const MAX_PREALLOCATED: usize = 1 << 30;
 /// The usual width of a limiter's keys, and a way to the name of their type.
 type Keys = (Width, fn() -> String);
 
-/// The settings of a [`Limiter`](crate::Limiter) or a [`KeyedLimiter`] that is yet to be built.
+/// The settings of a [`Limiter`](crate::Limiter) or a [`KeyedLimiter`](crate::KeyedLimiter) that
+/// is yet to be built.
 ///
 /// ```
 /// use tickgate::{KeyedLimiter, Quota, Reason, WhenFull};
