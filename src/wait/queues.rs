@@ -110,7 +110,10 @@ impl WaitQueues {
         for (&key, queue) in by_key.range_mut(keys.clone()) {
             let budget = Target { key, ..budget };
             queue.advance(budget, budget.now(), &mut wakers);
-            budget.keep_for_waiters(true);
+            // Those that are waiting for another budget have no turn here to keep.
+            if queue.ready_cost > 0 {
+                budget.keep_for_waiters(true);
+            }
             queue.recall(budget, is_new_start);
         }
         let result = change();
