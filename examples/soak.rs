@@ -16,8 +16,8 @@ use tickgate::{
 };
 
 const STEPS_PER_ROUND: u64 = 5_000;
-/// Room for the lines of waiters, and for a few shards.
-const HEAP_SLACK: i64 = 256 << 10;
+/// Room for the accounts that 10,000 tracked keys keep under earlier quotas, and for a few shards.
+const HEAP_SLACK: i64 = 4 << 20;
 
 fn main() -> ExitCode {
     let numbers: Result<Vec<u64>, _> = env::args().skip(1).map(|text| text.parse()).collect();
