@@ -124,12 +124,14 @@ impl Ledger {
     /// One of the limiters, and a setting that it can take.
     fn any_setting(&self, random: &mut Rng) -> (&KeyedLimiter<u64>, Algorithm) {
         let period = Duration::from_secs(random.u64(1..100_000));
-        let quota = Quota::new(Self::MOST_SPENT << random.u8(..24), period).expect("in range");
+        let quota_of = |bits: u8| Quota::new(Self::MOST_SPENT << bits, period).expect("in range");
+        let quota = quota_of(random.u8(..24));
         match random.u8(..6) {
             0 => (&self.0[0], Gcra::new(quota).into()),
             1 => (&self.0[0], TokenBucket::new(quota).stepped().into()),
             2 => (&self.0[0], FixedWindow::new(quota).into()),
-            3 => (&self.0[0], SlidingWindow::new(quota).into()),
+            // With a larger count, it rounds the previous window's up.
+            3 => (&self.0[0], SlidingWindow::new(quota_of(random.u8(..10))).into()),
             4 => (&self.0[0], LeakyBucket::new(quota).at_once(u64::MAX).into()),
             _ => (&self.0[1], quota.into()),
         }

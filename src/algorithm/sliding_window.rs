@@ -245,7 +245,8 @@ impl Rule for TwoWindows {
         let age = now - charged_at + window_end.saturating_sub(self.windows.elapsed(now) + 1);
         let (from_current, from_previous) = match age / self.period {
             // What other refunds have taken from its window is not made up from the one before.
-            0 if charged.is_some() && ahead == 0 => (cost, 0),
+            // But a change of quota can have carried it there.
+            0 if charged.is_some_and(|it| it.word.is_some()) && ahead == 0 => (cost, 0),
             0 => (cost, cost.saturating_sub(counts.current)),
             1 if ahead == 0 => (0, cost),
             _ => return word,

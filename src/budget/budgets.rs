@@ -167,19 +167,21 @@ impl Budgets {
     pub(crate) fn run(&self, key: Option<Fingerprint>, op: Op) -> Outcome {
         let op = for_any_receipt(op);
         self.keep_time(self.params(), None);
-        match (op, self.group.get()) {
-            (Op::Reset, Some(_)) => self.clear_past(key),
-            (Op::Refund { cost, of }, Some(group)) => {
-                group.set_aside.refund(key, cost, of, || self.now())
+        let mut outcome = match (op, self.group.get()) {
+            (Op::Reset, Some(group)) => {
+                self.clear_past(key);
+                let outcome = self.run_anywhere(key, op);
+                // A change of quota that reached the key meanwhile has set its old account aside.
+                group.set_aside.forget(key);
+                outcome
             }
-            _ => {}
-        }
-        let mut outcome =
-            if self.is_striped() { self.run_striped(op) } else { self.run_on_word(key, op) };
-        if let (Op::Reset, Some(group)) = (op, self.group.get()) {
-            // A change of quota that reached the key meanwhile has set its old account aside.
-            group.set_aside.forget(key);
-        }
+            (Op::Refund { cost, of }, Some(group)) => {
+                group
+                    .set_aside
+                    .around_refund(key, (cost, of), &self.clock, || self.run_anywhere(key, op))
+            }
+            _ => self.run_anywhere(key, op),
+        };
         if outcome.changed() {
             self.apply_lockout(key, op, &mut outcome);
             self.renew(outcome.now);
@@ -191,6 +193,11 @@ impl Budgets {
             self.apply_lockout(key, op, &mut outcome);
         }
         outcome
+    }
+
+    #[inline(never)]
+    fn run_anywhere(&self, key: Option<Fingerprint>, op: Op) -> Outcome {
+        if self.is_striped() { self.run_striped(op) } else { self.run_on_word(key, op) }
     }
 
     /// Runs `op` on the key's word, wherever that is, and does nothing else.

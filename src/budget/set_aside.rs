@@ -8,8 +8,9 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use crate::algorithm::{Account, Op, Params, Receipt, Rule, State};
+use crate::clock::Clock;
 use crate::key::Fingerprint;
-use crate::sync::{AtomicUsize, Mutex, Relaxed, lock};
+use crate::sync::{AtomicU64, AtomicUsize, Mutex, Relaxed, lock};
 use crate::time::Nanos;
 
 const MAX_PER_KEY: usize = 4;
@@ -27,6 +28,8 @@ fn id_of(key: Option<Fingerprint>) -> Id {
 pub(super) struct SetAside {
     /// The keys that have any. Relaxed: a key's accounts are added and used under the lock of its shard or its setting.
     len: AtomicUsize,
+    /// How many accounts have been set aside. Relaxed: the word that replaces one publishes it.
+    count: AtomicU64,
     accounts: Mutex<Accounts>,
 }
 
@@ -46,6 +49,8 @@ pub(crate) struct Former {
     pub(crate) since: Nanos,
     /// Whether the key's account since then has had no room for all that this one holds.
     pub(crate) is_cut: bool,
+    /// What `SetAside::count` was before it.
+    pub(crate) number: u64,
 }
 
 impl Former {
@@ -102,27 +107,47 @@ impl SetAside {
                 && !new.is_all_or_nothing();
             if !is_idle && !keeps_every_entry {
                 let is_cut = spent < Account { params: &params, state: &state }.spent(now);
-                push(formers, Former { params, state, since: now, is_cut });
+                let number = self.count.fetch_add(1, Relaxed);
+                push(formers, Former { params, state, since: now, is_cut, number });
             }
             carried
         })
     }
 
-    /// Gives `cost` back to the key's accounts, but not to one that was set aside before the charge.
-    #[inline]
-    pub(super) fn refund(
+    /// Runs `refund` on the key's word, and gives `cost` back to its accounts here too, but not to
+    /// one that was set aside before the charge.
+    #[inline(always)]
+    pub(super) fn around_refund<T>(
         &self,
         key: Option<Fingerprint>,
-        cost: u64,
-        of: Option<Receipt>,
-        now: impl FnOnce() -> Nanos,
+        (cost, of): (u64, Option<Receipt>),
+        clock: &Clock,
+        refund: impl FnOnce() -> T,
+    ) -> T {
+        let count = self.count.load(Relaxed);
+        self.refund(key, (cost, of), clock, |number| number < count);
+        let result = refund();
+        // A change of quota can have set the key's account aside before the refund reached it.
+        if self.count.load(Relaxed) != count {
+            self.refund(key, (cost, of), clock, |number| number >= count);
+        }
+        result
+    }
+
+    #[inline]
+    fn refund(
+        &self,
+        key: Option<Fingerprint>,
+        (cost, of): (u64, Option<Receipt>),
+        clock: &Clock,
+        is_wanted: impl Fn(u64) -> bool,
     ) {
         if self.is_empty() {
             return;
         }
-        let (now, mut accounts) = (now(), lock(&self.accounts));
+        let (now, mut accounts) = (clock.fresh(), lock(&self.accounts));
         for former in accounts.by_id.get_mut(&id_of(key)).into_iter().flatten() {
-            if of.is_none_or(|receipt| receipt.due <= former.since) {
+            if is_wanted(former.number) && of.is_none_or(|receipt| receipt.due <= former.since) {
                 former.state.apply(&former.params, 0, Op::Refund { cost, of }, now);
             }
         }
@@ -130,7 +155,9 @@ impl SetAside {
 
     /// Adds an account as the key's latest.
     pub(super) fn push(&self, key: Option<Fingerprint>, former: Former) {
-        self.edit(key, |formers| push(formers, former));
+        self.edit(key, |formers| {
+            push(formers, Former { number: self.count.fetch_add(1, Relaxed), ..former })
+        });
     }
 
     /// When the last of the key's accounts has refilled.

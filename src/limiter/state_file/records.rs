@@ -173,7 +173,7 @@ impl<'a> SavedLimit<'a> {
                 SET_ASIDE => {
                     let since = after_save(-reader.number()?.min(HORIZON).cast_signed());
                     let (params, is_cut) = (Arc::clone(params), reader.byte()? != 0);
-                    budgets.restore_former(key, Former { params, state, since, is_cut });
+                    budgets.restore_former(key, Former { params, state, since, is_cut, number: 0 });
                 }
                 _ => return None,
             }
