@@ -151,8 +151,9 @@ impl Budgets {
 
     /// Whether the key's block is the lockout that this charge started.
     pub(super) fn is_locked_out_by(&self, key: Option<Fingerprint>, charge: Receipt) -> bool {
-        charge.was_blocked_until != 0
-            && self.group().blocked_until(key) == charge.due + self.lockout()
+        let is_its_own =
+            |block: Block| block.is_lockout && block.until == charge.due + self.lockout();
+        charge.was_blocked_until != 0 && self.group().block(key).is_some_and(is_its_own)
     }
 
     /// Starts a lockout if the charge leaves nothing when its request goes, and tells if it did.

@@ -52,3 +52,14 @@ fn a_longest_wait_of_500_ms_passes_eight_of_ten() {
     let delays: Vec<_> = delays.map(|slot| slot.delay().as_millis()).collect();
     assert_eq!(delays, [0, 0, 0, 100, 200, 300, 400, 500]);
 }
+
+#[test]
+fn cancelling_a_reservation_that_started_a_lockout_lifts_no_other_block() {
+    let builder = tickgate::Limiter::builder(quota("10/hour")).lockout(HOUR);
+    let limiter = builder.clock(tickgate::ManualClock::new()).build();
+    limiter.check_n(2).unwrap();
+    let reservation = limiter.reserve(10, FOREVER).unwrap();
+    limiter.block_for(secs(60));
+    assert!(reservation.cancel());
+    assert_eq!(limiter.check().unwrap_err().reason(), Reason::Blocked);
+}

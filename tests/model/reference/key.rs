@@ -178,6 +178,10 @@ impl Key {
     /// Takes back the latest charge, and the lockout that it started, but no other block.
     pub fn undo(&mut self, before: Self) {
         (self.account.state, self.edit) = (before.account.state, before.edit);
+        // Only Redis keeps a lockout apart from a block that overlaps it.
+        if !self.is_lockout && self.account.lean.store == Store::Memory {
+            return;
+        }
         self.blocked_until = before.blocked_until.max(self.barred_until);
         self.is_lockout = before.is_lockout && self.barred_until == before.barred_until;
     }
