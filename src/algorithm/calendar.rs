@@ -6,10 +6,8 @@ use super::rule::MAX_WORD;
 use super::supply::Supply;
 use super::zone::Zone;
 use crate::error::ConfigError;
-use crate::quota::{DAY, MONTH, Quota, YEAR};
-use crate::time::{Nanos, SECOND};
-
-const MINUTE: Nanos = 60 * SECOND;
+use crate::quota::{DAY, MINUTE, MONTH, Quota, YEAR};
+use crate::time::Nanos;
 
 /// The length of a window.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -213,22 +213,17 @@ impl Budgets {
         let outcome =
             if waits { run(op.delayed(until, left), until)? } else { run(Op::look(cost), 0)? };
         let verdict = outcome.verdict;
-        let ahead = outcome.now.saturating_sub(now);
+        let ahead = if waits { outcome.now.saturating_sub(now) } else { 0 };
         let (refusal, retry_after) = match verdict.refusal {
             Some(Reason::CostTooLarge) => (verdict.refusal, None),
             None if waits || cost == 0 => (None, Some(left)),
             None => (Some(Reason::Blocked), Some(left)),
             Some(_) => {
-                let wait = verdict.retry_after().unwrap_or(0).saturating_add(if waits {
-                    ahead
-                } else {
-                    0
-                });
+                let wait = verdict.retry_after().unwrap_or(0).saturating_add(ahead);
                 (Some(Reason::Blocked), Some(wait.max(left)))
             }
         };
-        let reset_after =
-            verdict.reset_after().saturating_add(if waits { ahead } else { 0 }).max(left);
+        let reset_after = verdict.reset_after().saturating_add(ahead).max(left);
         let figures = Figures { limit: verdict.limit(), remaining: 0, reset_after, retry_after };
         let verdict =
             Verdict { word: outcome.remaining_when_due(), ..Verdict::of(figures, refusal) };

@@ -5,9 +5,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::budgets::Budgets;
 use super::group::{Group, TierShard, WhenFull};
-use super::logs::Logs;
 use super::params::{BLOCKED, Version};
-use crate::algorithm::{Bucket, LogRule, Pack, Rule, Tokens, Word, tokens};
+use super::weight::{EvictionPolicy, LogPolicy, Weight};
+use crate::algorithm::{Bucket, Pack};
 use crate::key::{Fingerprint, Width};
 use crate::sync::{MODEL, Relaxed, lock};
 use crate::table::{Occupant, Occupants};
@@ -49,107 +49,6 @@ pub(super) enum Attempt {
     Last,
     /// It has evicted two keys, and the table is still over a `max_keys` that was lowered.
     Paid,
-}
-
-/// How much would be lost by forgetting a key: a class, and an amount within it. It is one integer
-/// so that the lightest can be picked with no branch.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Weight(u64);
-
-impl Weight {
-    const IDLE: Self = Self(0);
-    const LIGHT: Self = Self(1 << 61);
-    const OUT_OF_BUDGET: Self = Self(2 << 61);
-    const BLOCKED: Self = Self(3 << 61);
-    const HOLDS_PERMITS: Self = Self(4 << 61);
-
-    #[inline(always)]
-    fn by(self, amount: u128) -> Self {
-        Self(self.0 | amount.min((1 << 61) - 1) as u64)
-    }
-
-    #[inline(always)]
-    fn by_tokens(self, spent: Tokens) -> Self {
-        self.by(spent >> 48)
-    }
-
-    fn by_time(self, until: Nanos) -> Self {
-        self.by((until / 8).into())
-    }
-}
-
-/// Decides which keys may be evicted. The caller holds the lock of their shard.
-trait EvictionPolicy {
-    fn weigh(&self, word: Word, now: Nanos) -> Weight;
-
-    fn idle_at(&self, word: Word) -> Nanos;
-
-    /// Runs `remove`, and frees what the word stands for, unless it has become heavier than `weight`.
-    fn evict(
-        &self,
-        _word: Word,
-        _weight: Weight,
-        _now: Nanos,
-        remove: impl FnOnce() -> bool,
-    ) -> bool {
-        remove()
-    }
-}
-
-impl<R: Rule> EvictionPolicy for R {
-    #[inline(always)]
-    fn weigh(&self, word: Word, now: Nanos) -> Weight {
-        if self.is_idle(word, now) {
-            Weight::IDLE
-        } else if self.gives_permits() {
-            Weight::HOLDS_PERMITS
-        } else if self.remaining(word, now) == 0 {
-            Weight::OUT_OF_BUDGET.by_tokens(self.spent(word, now))
-        } else {
-            Weight::LIGHT.by_tokens(self.spent(word, now))
-        }
-    }
-
-    fn idle_at(&self, word: Word) -> Nanos {
-        Rule::idle_at(self, word)
-    }
-}
-
-struct LogPolicy<'a>(LogRule, &'a Logs);
-
-impl LogPolicy<'_> {
-    fn weigh_log(&self, log: &crate::algorithm::Log, now: Nanos) -> Weight {
-        match log.spent(self.0, now) {
-            0 => Weight::IDLE,
-            spent if spent < self.0.limit => Weight::LIGHT.by_tokens(tokens(spent)),
-            _ => Weight::OUT_OF_BUDGET.by_time(log.full_at(self.0)),
-        }
-    }
-}
-
-impl EvictionPolicy for LogPolicy<'_> {
-    fn weigh(&self, index: Word, now: Nanos) -> Weight {
-        self.weigh_log(&self.1.lock(index), now)
-    }
-
-    fn idle_at(&self, index: Word) -> Nanos {
-        self.1.lock(index).full_at(self.0)
-    }
-
-    fn evict(
-        &self,
-        index: Word,
-        weight: Weight,
-        now: Nanos,
-        remove: impl FnOnce() -> bool,
-    ) -> bool {
-        let log = self.1.lock(index);
-        let is_removed = self.weigh_log(&log, now) <= weight && remove();
-        if is_removed {
-            self.1.remove_locked(index, log);
-        }
-        is_removed
-    }
 }
 
 /// Runs `$body` with the policy for a shard's rule. A bucket's gets a tight loop of its own.

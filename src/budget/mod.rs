@@ -6,7 +6,7 @@
 //! | `fast` | The fast path: a check on a bucket |
 //! | `budgets`, `word` | The general path, and its CAS loop |
 //! | `group` | What a limiter and its tiers share |
-//! | `first_sight`, `eviction`, `upkeep` | Keys that come and go |
+//! | `first_sight`, `eviction`, `weight`, `upkeep` | Keys that come and go |
 //! | `change`, `set_aside`, `overrides` | Changes of quota |
 //! | `logs`, `blocks`, `stripes` | State that is not in the word |
 //! | `walk`, `restore` | Reading every budget out, and putting saved ones back |
@@ -29,6 +29,7 @@ mod set_aside;
 mod stripes;
 mod upkeep;
 mod walk;
+mod weight;
 mod word;
 
 pub(crate) use blocks::Block;

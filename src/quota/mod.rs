@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::error::ConfigError;
 use crate::time::{Nanos, SECOND};
 
-const MINUTE: Nanos = 60 * SECOND;
+pub(crate) const MINUTE: Nanos = 60 * SECOND;
 const HOUR: Nanos = 60 * MINUTE;
 pub(crate) const DAY: Nanos = 24 * HOUR;
 const WEEK: Nanos = 7 * DAY;
