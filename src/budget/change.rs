@@ -74,7 +74,9 @@ impl Budgets {
             places.for_each(|(place, key)| forgive(place, Some(key)));
         }
         let now = self.now();
-        group.set_aside.for_each(|_, former| former.state = former.account().forgive_debt(now));
+        group
+            .set_aside
+            .for_each(now, |_, former| former.state = former.account().forgive_debt(now));
         self.forgive_lockouts(now);
     }
 

@@ -93,9 +93,14 @@ impl SetAside {
             return current.carry_to(to, now);
         }
         self.edit(key, |formers| {
-            let carried = carry(formers, Account { params: &params, state: &state }, to, now);
+            let current = Account { params: &params, state: &state };
+            let carried = carry(formers, current, to, now);
             let new = Account { params: to, state: &carried };
             let spent = new.spent(now);
+            let (was_paused, pauses) = (current.is_all_or_nothing(), new.is_all_or_nothing());
+            if was_paused && pauses {
+                return carried;
+            }
             formers.retain_mut(|former| {
                 if former.is_cut && former.params.period == to.period {
                     former.is_cut = spent < former.account().spent(now);
@@ -105,8 +110,9 @@ impl SetAside {
             let keeps_every_entry = params.period == to.period
                 && matches!((&state, &carried), (State::Log(_), State::Log(_)))
                 && !new.is_all_or_nothing();
-            if !is_idle && !keeps_every_entry {
-                let is_cut = spent < Account { params: &params, state: &state }.spent(now);
+            // Even if it is idle, or an older account would be taken for the one before the pause.
+            if (!is_idle && !keeps_every_entry) || (pauses && !formers.is_empty()) {
+                let is_cut = spent < current.spent(now);
                 let number = self.count.fetch_add(1, Relaxed);
                 push(formers, Former { params, state, since: now, is_cut, number });
             }
@@ -178,14 +184,18 @@ impl SetAside {
         }
     }
 
-    /// Visits every account, each key's oldest first.
-    pub(super) fn for_each(&self, mut visit: impl FnMut(Option<Fingerprint>, &mut Former)) {
+    /// Visits the accounts of each key that has one yet to refill, the oldest first.
+    pub(super) fn for_each(
+        &self,
+        now: Nanos,
+        mut visit: impl FnMut(Option<Fingerprint>, &mut Former),
+    ) {
         // In pieces, so that checks get the lock in between.
         let mut next = Some(Id::default());
         while let Some(from) = next {
             let mut accounts = lock(&self.accounts);
             let mut rest = accounts.by_id.range_mut(from..);
-            for (&id, formers) in rest.by_ref().take(256) {
+            for (&id, formers) in rest.by_ref().take(256).filter(|(_, it)| !are_idle(it, now)) {
                 formers.iter_mut().for_each(|former| visit(id_of(id), former));
             }
             next = rest.next().map(|(&id, _)| id);
@@ -199,8 +209,7 @@ impl SetAside {
         }
         let accounts = &mut *lock(&self.accounts);
         let mut rest = accounts.by_id.range(accounts.next..);
-        let is_idle = |formers: &[Former]| formers.iter().all(|it| it.account().is_idle(now));
-        let idle = rest.by_ref().take(count).filter(|(_, formers)| is_idle(formers));
+        let idle = rest.by_ref().take(count).filter(|(_, formers)| are_idle(formers, now));
         let idle: Vec<_> = idle.map(|(&id, _)| id).collect();
         accounts.next = rest.next().and_then(|(&id, _)| id);
         idle.iter().for_each(|id| _ = accounts.by_id.remove(id));
@@ -240,20 +249,27 @@ impl SetAside {
 
 /// The state under `to` that holds the most of the current account and of the `formers` that count.
 fn carry(formers: &[Former], current: Account<'_>, to: &Params, now: Nanos) -> State {
+    // A quota of zero, or an unlimited one, is a pause: the key goes on from the account before it.
+    let (current, formers) = match formers.split_last() {
+        Some((latest, older)) if current.is_all_or_nothing() => (latest.account(), older),
+        _ => (current, formers),
+    };
     let carried = current.carry_to(to, now);
     if formers.is_empty() || current.params.is_same_setting(to) {
         return carried;
     }
-    let live = formers.iter().rev().filter(|former| !former.account().is_idle(now)).enumerate();
+    let live = formers.iter().rev().filter(|former| !former.account().is_idle(now));
     // A cut account of another period would hold a key back anew at each change between short ones.
-    let counts = |&(nth, former): &(usize, &Former)| {
-        former.params.is_same_setting(to)
-            || (former.is_cut && former.params.period == to.period)
-            || (nth == 0 && current.is_all_or_nothing())
+    let counts = |former: &&Former| {
+        former.params.is_same_setting(to) || (former.is_cut && former.params.period == to.period)
     };
     let spent = |state: &State| Account { params: to, state }.spent(now);
-    let others = live.filter(counts).map(|(_, former)| former.account().carry_to(to, now));
+    let others = live.filter(counts).map(|former| former.account().carry_to(to, now));
     others.fold(carried, |most, other| if spent(&other) > spent(&most) { other } else { most })
+}
+
+fn are_idle(formers: &[Former], now: Nanos) -> bool {
+    formers.iter().all(|former| former.account().is_idle(now))
 }
 
 fn push(formers: &mut Vec<Former>, latest: Former) {

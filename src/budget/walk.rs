@@ -88,7 +88,7 @@ impl Budgets {
 
     /// Visits the accounts that keys had under earlier quotas, each key's oldest first.
     pub(crate) fn for_each_former(&self, mut visit: impl FnMut(Option<Fingerprint>, &Former)) {
-        self.group().set_aside.for_each(|key, former| visit(key, former));
+        self.group().set_aside.for_each(self.now(), |key, former| visit(key, former));
     }
 
     /// Whether any of the key's accounts under earlier quotas has yet to refill at `now`.

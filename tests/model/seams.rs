@@ -106,6 +106,19 @@ fn an_override_of_zero_or_unlimited_is_no_amnesty() {
 }
 
 #[test]
+fn an_override_of_zero_or_unlimited_brings_back_no_older_spending() {
+    for own in [Quota::per_second(0), Quota::unlimited()] {
+        let (limiter, clock) = keyed(Quota::per_day(100));
+        limiter.check_n(1, 100).unwrap();
+        limiter.set_quota(Quota::per_second(5));
+        clock.advance(MINUTE);
+        limiter.set_override(1, own).unwrap();
+        limiter.remove_override(1);
+        assert_eq!(limiter.peek(1).remaining(), 5);
+    }
+}
+
+#[test]
 fn debt_keeps_its_time_under_a_slower_override() {
     let (limiter, _) = keyed(Quota::per_second(100));
     limiter.charge(1, 100 + 60 * 100);

@@ -57,7 +57,7 @@ pub(super) fn write(
             true
         };
         budgets.for_each_former(|key, former| {
-            if !former.account().is_idle(now) && begin(out, SET_ASIDE, key, former.account()) {
+            if begin(out, SET_ASIDE, key, former.account()) {
                 out.number(now.saturating_sub(former.since));
                 out.byte(former.is_cut.into());
             }

@@ -48,8 +48,7 @@ impl Account {
         if let State::Permits(_) = self.state {
             return Self { state: self.state.clone(), ..new };
         }
-        let is_unchanged = self.is_like(&new) && self.lean.store == Store::Memory;
-        if is_unchanged && matches!(self.state, State::Windows(_)) {
+        if self.is_like(&new) && matches!(self.state, State::Windows(_)) {
             return Self { state: self.state.clone(), ..new };
         }
         let carry = self.carry(&new, now);

@@ -78,14 +78,20 @@ impl Key {
         if old.is_like(&new) {
             return self.account = old.carried_into(new, now);
         }
+        // A quota of zero, or an unlimited one, is a pause: the key goes on from the account before it.
+        let [was_paused, pauses] = [&old, &new].map(|account| account.state == State::Uncounted);
+        if was_paused && pauses {
+            return self.account = new;
+        }
+        let before_pause = self.set_aside.first().filter(|_| was_paused);
+        let last = before_pause.map_or(&old, |latest| &latest.account).clone();
         self.set_aside.retain(|earlier| !earlier.account.is_idle(now));
-        let earlier = self.set_aside.iter().enumerate().filter(|&(nth, earlier)| {
+        let earlier = self.set_aside.iter().filter(|earlier| {
             earlier.account.is_like(&new)
-                || (earlier.is_cut && earlier.account.period == new.period)
-                || (nth == 0 && old.state == State::Uncounted)
+                || (earlier.is_cut && earlier.account.period == new.period && !last.is_like(&new))
                 || old.lean.knows_more()
         });
-        let accounts = [&old].into_iter().chain(earlier.map(|(_, earlier)| &earlier.account));
+        let accounts = [&last].into_iter().chain(earlier.map(|earlier| &earlier.account));
         let carried = accounts.map(|account| account.carried_into(new.clone(), now));
         self.account = carried.min_by_key(|account| Reverse(account.spent(now))).unwrap();
 
@@ -107,7 +113,7 @@ impl Key {
             earlier.is_cut &= is_cut(&earlier.account);
         }
         // A key that has yet to spend does not keep its starting level for a quota that comes back.
-        if !old.is_idle(now)
+        if (!old.is_idle(now) || (pauses && !self.set_aside.is_empty()))
             && (self.edit > 0 || old.lean.is_strict)
             && (!is_same_log || old.lean.knows_more())
             && old.kind != Kind::Concurrency
