@@ -72,6 +72,7 @@ forward! {
     fn max_cost() -> u64;
     fn take(word: Word, now: Nanos, cost: u64) -> Option<Word>;
     fn ready_at(word: Word, now: Nanos, cost: u64) -> Option<Nanos>;
+    fn reserve(word: Word, now: Nanos, due: Nanos, cost: u64) -> Option<Word>;
     fn has_room(word: Word, now: Nanos, cost: u64) -> bool;
     fn charge(word: Word, now: Nanos, cost: u64) -> Word;
     fn refund(word: Word, now: Nanos, cost: u64, charged: Option<Charged>) -> Word;

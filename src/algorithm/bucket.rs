@@ -155,6 +155,11 @@ where
         Some(self.supply.reaches(word.saturating_sub(self.allowance(cost)?)).max(now))
     }
 
+    fn reserve(&self, word: Word, now: Nanos, due: Nanos, cost: u64) -> Option<Word> {
+        // `due` is rounded up to a nanosecond. Counting that as spent would cost a queue its last place.
+        if self.is_queue { Some(self.charge(word, now, cost)) } else { self.take(word, due, cost) }
+    }
+
     fn has_room(&self, word: Word, now: Nanos, cost: u64) -> bool {
         !self.is_queue || self.spent(word, now).saturating_add(tokens(cost)) <= tokens(self.depth)
     }

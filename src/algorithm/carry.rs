@@ -29,6 +29,19 @@ impl State {
             }
         }
     }
+
+    /// Of two states that were carried to `params` at `now`, the one that has spent more. A warm-up
+    /// is as warm as the warmer, so that its pace does not hang on which that is.
+    pub(crate) fn merged(self, other: Self, params: &Params, now: Nanos) -> Self {
+        let spent = |state| Account { params, state }.spent(now);
+        match (&self, &other, params.word_rule()) {
+            (&Self::Word(one), &Self::Word(other), Some(AnyRule::Ramp(ramp))) => {
+                Self::Word(ramp.merged(one, other))
+            }
+            _ if spent(&other) > spent(&self) => other,
+            _ => self,
+        }
+    }
 }
 
 /// A state, and the parameters that it is to be read by.

@@ -96,7 +96,7 @@ impl Log {
             Op::Serve { cost, since } => {
                 (cost, self.grant(rule, since.min(now), cost, 0, Nanos::MAX))
             }
-            Op::Charge { cost } => (cost, Ok(now)),
+            Op::Charge { cost } | Op::Overrun { cost } => (cost, Ok(now)),
             Op::Refund { cost, of } => {
                 self.remove(rule, now, cost, of);
                 (0, Ok(now))

@@ -30,6 +30,10 @@ pub(crate) enum Op {
     Charge {
         cost: u64,
     },
+    /// As `Charge`, for the rest of an earlier request. It leaves the key in whichever tier it is.
+    Overrun {
+        cost: u64,
+    },
     /// Gives `cost` back. With the receipt `of` its charge, only what time has not given back.
     Refund {
         cost: u64,
@@ -52,7 +56,7 @@ pub(crate) struct Receipt {
     pub(crate) cost: u64,
     /// When the request may go.
     pub(crate) due: Nanos,
-    /// Zero unless the charge started a lockout. Then it is the end of the block before that, or 1.
+    /// Zero unless the charge started a lockout. Then it is the end of the lockout before that, or 1.
     pub(crate) was_blocked_until: Nanos,
 }
 
@@ -95,8 +99,14 @@ impl Op {
     /// Whether it spends, or asks whether it could.
     #[inline]
     pub(crate) fn spends_or_asks(self) -> bool {
-        matches!(self, Self::Charge { cost: 1.. } | Self::Redate(..))
+        matches!(self, Self::Charge { cost: 1.. } | Self::Overrun { .. } | Self::Redate(..))
             || matches!(self.request(), Some((1.., _)))
+    }
+
+    /// Whether it brings the key into the tier that it is run through.
+    #[inline]
+    pub(crate) fn moves_key(self) -> bool {
+        self.spends_or_asks() && !matches!(self, Self::Overrun { .. })
     }
 
     /// The same request, made no sooner than `at`, after `waited` of its wait has gone.
@@ -132,7 +142,9 @@ impl Op {
                 (cost, reserve(rule, word, since.min(now), cost, Nanos::MAX))
             }
             Self::Charge { cost: 0 } => (0, done(word)),
-            Self::Charge { cost } => (cost, done(rule.charge(word, now, cost))),
+            Self::Charge { cost } | Self::Overrun { cost } => {
+                (cost, done(rule.charge(word, now, cost)))
+            }
             Self::Refund { cost, of } => {
                 let charged = of.map(|receipt| receipt.charged(rule, version, now));
                 (cost, done(rule.refund(word, now, cost, charged)))
@@ -213,7 +225,7 @@ fn take<R: Rule>(rule: &R, word: Word, now: Nanos, cost: u64, max_wait: Nanos) -
 /// it inside one window.
 fn reserve(rule: &impl Rule, word: Word, now: Nanos, cost: u64, max_wait: Nanos) -> Grant {
     let due = rule.ready_at(word, now, cost).filter(|&due| due - now <= max_wait.min(HORIZON));
-    due.and_then(|due| Some((rule.take(word, due, cost)?, due))).ok_or(why_not(rule, cost))
+    due.and_then(|due| Some((rule.reserve(word, now, due, cost)?, due))).ok_or(why_not(rule, cost))
 }
 
 #[inline(always)]

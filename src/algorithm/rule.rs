@@ -100,6 +100,11 @@ pub(crate) trait Rule: Pack + Copy {
     /// The first instant from `now` on at which `take` succeeds, if one can be named.
     fn ready_at(&self, word: Word, now: Nanos, cost: u64) -> Option<Nanos>;
 
+    /// The word after a request that came at `now` has reserved `cost` for its turn at `due`.
+    fn reserve(&self, word: Word, _now: Nanos, due: Nanos, cost: u64) -> Option<Word> {
+        self.take(word, due, cost)
+    }
+
     /// Whether `cost` may wait its turn.
     fn has_room(&self, _word: Word, _now: Nanos, _cost: u64) -> bool {
         true

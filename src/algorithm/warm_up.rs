@@ -90,6 +90,12 @@ impl Ramp {
         )
     }
 
+    /// The later turn and the greater warmth of the two.
+    pub(super) fn merged(&self, one: Word, other: Word) -> Word {
+        let warmth = self.stored_warmth(one).max(self.stored_warmth(other));
+        self.encode(self.free_at(one.max(other)), warmth)
+    }
+
     /// From 0 when it is cold to 1.
     pub(super) fn warmth_share(&self, word: Word, now: Nanos) -> f32 {
         f32::from(self.warmth(word, self.supply.at(now))) / f32::from(self.max_warmth.max(1))

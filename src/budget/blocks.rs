@@ -1,52 +1,28 @@
 //! Keys that are refused until a set time, whatever their budget.
 //!
-//! The time is in a table of its own, and the top bit of the key's stored value says to look there.
+//! The time is in a `BlockTable`, and the top bit of the key's stored value says to look there.
 //! To a quick path such a value is a vast debt, so no other key pays anything for blocks.
 
+use super::block_table::Block;
 use super::budgets::Budgets;
 use super::eviction::Room;
 use super::group::Group;
 use super::overrides::Place;
 use super::params::{BLOCKED, Version};
 use crate::algorithm::{Figures, Op, Outcome, Reason, Receipt, Verdict};
-use crate::key::{Fingerprint, Width};
+use crate::key::Fingerprint;
 use crate::sync::Relaxed;
 use crate::table::Cell;
 use crate::time::{HORIZON, Nanos};
 
-/// What a direct limiter's block is filed under.
-const NO_KEY: Fingerprint =
-    Fingerprint { hash: 0x9e37_79b9_7f4a_7c15, rest: 0, width: Width::Narrow };
-
-#[derive(Clone, Copy)]
-pub(crate) struct Block {
-    pub(crate) until: Nanos,
-    /// Whether only running out caused it, so that a refund can lift it.
-    pub(crate) is_lockout: bool,
-}
-
-impl Block {
-    fn unpack(stored: u64) -> Self {
-        Self { until: stored >> 1, is_lockout: stored & 1 != 0 }
-    }
-
-    fn pack(self) -> u64 {
-        self.until << 1 | u64::from(self.is_lockout)
-    }
-}
-
 impl Group {
-    pub(super) fn block(&self, key: Option<Fingerprint>) -> Option<Block> {
-        self.blocks.get()?.get(key.unwrap_or(NO_KEY)).map(Block::unpack)
-    }
-
-    fn is_kept_for_waiters(&self, key: Option<Fingerprint>) -> bool {
-        self.kept_for_waiters.get().is_some_and(|kept| kept.get(key.unwrap_or(NO_KEY)).is_some())
+    pub(super) fn block(&self, key: Option<Fingerprint>) -> Block {
+        self.blocks.get().map_or_else(Block::default, |blocks| blocks.get(key))
     }
 
     /// Zero if the key is not blocked.
     pub(super) fn blocked_until(&self, key: Option<Fingerprint>) -> Nanos {
-        self.block(key).map_or(0, |block| block.until)
+        self.block(key).until()
     }
 }
 
@@ -54,15 +30,14 @@ impl Budgets {
     /// Refuses the key for `time`, unless it is already blocked for longer. Tells if there was room
     /// to track it.
     pub(crate) fn block_for(&self, key: Option<Fingerprint>, time: Nanos) -> bool {
-        let block = Block { until: self.now() + time.min(HORIZON), is_lockout: false };
+        let block = Block { blocked_until: self.now() + time.min(HORIZON), locked_until: 0 };
         time == 0 || self.without_stripes(|| self.add_block(key, block))
     }
 
     /// Whether `block_for` is holding the key back. A lockout does not count.
     #[cfg(feature = "tower")]
     pub(crate) fn is_blocked(&self, key: Option<Fingerprint>) -> bool {
-        let block = self.group.get().and_then(|group| group.block(key));
-        block.is_some_and(|block| !block.is_lockout && block.until > self.now())
+        self.group.get().is_some_and(|group| group.block(key).blocked_until > self.now())
     }
 
     /// Blocks each key that runs out for `time`, in every tier. Zero turns that off.
@@ -78,50 +53,26 @@ impl Budgets {
     }
 
     pub(crate) fn add_block(&self, key: Option<Fingerprint>, new: Block) -> bool {
-        let now = self.now();
-        self.edit_block(key, true, |old| {
-            Some(old.filter(|old| old.until > now).map_or(new, |old| Block {
-                until: old.until.max(new.until),
-                is_lockout: old.is_lockout && new.is_lockout,
-            }))
-        })
+        self.edit_block(key, true, |old| old.merged(new))
     }
 
-    /// The block, with no more than one lockout from `now` on. Each reservation can add another.
-    pub(crate) fn forgiven(&self, block: Block, now: Nanos) -> Block {
-        let time = self.lockout();
-        let latest = if block.is_lockout && time > 0 { now + time } else { Nanos::MAX };
-        Block { until: block.until.min(latest), ..block }
-    }
-
-    pub(super) fn forgive_lockouts(&self, now: Nanos) {
-        let Some(blocks) = self.group().blocks.get() else { return };
-        blocks.for_each_shard(|shard| {
-            shard.occupants().for_each(|_, cell| {
-                if let Some(block) = cell.load().map(Block::unpack) {
-                    cell.store(self.forgiven(block, now).pack());
-                }
-            });
-        });
+    /// The latest that a lockout ends if it starts by `now`. Each reservation can add another.
+    pub(crate) fn one_lockout_after(&self, now: Nanos) -> Nanos {
+        if self.lockout() == 0 { Nanos::MAX } else { now + self.lockout() }
     }
 
     /// While this is on, the key's checks are refused. Its queue can then take its reservation out
     /// and put it back, and no check takes the tokens in between.
     pub(crate) fn keep_for_waiters(&self, key: Option<Fingerprint>, is_on: bool) {
-        let (kept, filed) = (self.group().kept_for_waiters.force(), key.unwrap_or(NO_KEY));
-        if is_on {
-            kept.put(filed, 0);
-        } else {
-            kept.remove(filed);
-        }
+        self.group().blocks.force().keep_for_waiters(key, is_on);
         self.edit_block(key, false, |block| block);
     }
 
     /// For a reset: forgets the key's block, and its accounts under earlier quotas.
     pub(crate) fn clear_past(&self, key: Option<Fingerprint>) {
         self.group().set_aside.forget(key);
-        if self.group().block(key).is_some() {
-            self.edit_block(key, false, |_| None);
+        if self.group().blocked_until(key) != 0 {
+            self.edit_block(key, false, |_| Block::default());
         }
     }
 
@@ -131,29 +82,30 @@ impl Budgets {
         if self.lockout() == 0 {
             return;
         }
-        let is_locked_out = || self.group().block(key).is_some_and(|block| block.is_lockout);
+        let end_lockout_at = |locked_until| {
+            self.edit_block(key, false, |block| Block { locked_until, ..block });
+        };
         match op {
             // A waiter's reservation can still move, so its queue decides when it serves it.
             Op::Serve { .. } => {}
             // Only the lockout that this charge started goes with it.
             Op::Undo(of) if self.is_locked_out_by(key, of) => {
-                let until = Some(of.was_blocked_until).filter(|&until| until > outcome.now.max(1));
-                self.edit_block(key, false, |block| Some(Block { until: until?, ..block? }));
+                let has_ended = of.was_blocked_until <= outcome.now.max(1);
+                end_lockout_at(if has_ended { 0 } else { of.was_blocked_until });
             }
             Op::Undo(_) => {}
             _ if op.spends_or_asks() => _ = self.lock_out_if_spent(key, outcome),
-            _ if outcome.verdict.remaining() > 0 && is_locked_out() => {
-                self.edit_block(key, false, |block| block.filter(|block| !block.is_lockout));
+            _ if outcome.verdict.remaining() > 0 && self.group().block(key).locked_until != 0 => {
+                end_lockout_at(0);
             }
             _ => {}
         }
     }
 
-    /// Whether the key's block is the lockout that this charge started.
+    /// Whether the key's lockout is the one that this charge started.
     pub(super) fn is_locked_out_by(&self, key: Option<Fingerprint>, charge: Receipt) -> bool {
-        let is_its_own =
-            |block: Block| block.is_lockout && block.until == charge.due + self.lockout();
-        charge.was_blocked_until != 0 && self.group().block(key).is_some_and(is_its_own)
+        charge.was_blocked_until != 0
+            && self.group().block(key).locked_until == charge.due + self.lockout()
     }
 
     /// Starts a lockout if the charge leaves nothing when its request goes, and tells if it did.
@@ -175,8 +127,8 @@ impl Budgets {
             retry_after: verdict.retry_after().map(|wait| wait.max(left)),
         };
         outcome.verdict = Verdict::of(figures, None);
-        outcome.receipt.was_blocked_until = self.group().blocked_until(key).max(1);
-        self.add_block(key, Block { until, is_lockout: true })
+        outcome.receipt.was_blocked_until = self.group().block(key).locked_until.max(1);
+        self.add_block(key, Block { blocked_until: 0, locked_until: until })
     }
 
     #[inline]
@@ -194,7 +146,7 @@ impl Budgets {
         let (until, now) = (self.group().blocked_until(key), self.now());
         if until <= now {
             if let Op::Take { cost: 1.., .. } | Op::TakeUpTo { .. } = op
-                && self.group().is_kept_for_waiters(key)
+                && self.group().blocks.force().is_kept_for_waiters(key)
             {
                 let limit = run(Op::look(0), 0)?.verdict.limit();
                 let verdict = Verdict::refused(Reason::RateExceeded, limit, Some(0));
@@ -202,7 +154,9 @@ impl Budgets {
             }
             let outcome = run(op.delayed(until, 0), 0)?;
             if outcome.changed() {
-                self.edit_block(key, false, |block| block.filter(|block| block.until > now));
+                self.edit_block(key, false, |block| {
+                    if block.until() > now { block } else { Block::default() }
+                });
             }
             return Some(outcome);
         }
@@ -236,24 +190,25 @@ impl Budgets {
         &self,
         key: Option<Fingerprint>,
         adds: bool,
-        edit: impl Fn(Option<Block>) -> Option<Block>,
+        edit: impl Fn(Block) -> Block,
     ) -> bool {
         let group = self.group();
         // The caller holds whichever lock keeps the value in its cell.
         let write = |cell: Cell<'_>| {
-            let (block, blocks, filed) =
-                (edit(group.block(key)), group.blocks.force(), key.unwrap_or(NO_KEY));
-            if let Some(block) = block {
-                blocks.put(filed, block.pack());
+            let (block, blocks) = (edit(group.block(key)), group.blocks.force());
+            // The times come before the mark, and go after it, since it sends checks to them.
+            let is_blocked = block.until() != 0;
+            if is_blocked {
+                blocks.set(key, block);
             }
-            let mark = if block.is_some() || group.is_kept_for_waiters(key) { BLOCKED } else { 0 };
+            let mark = if is_blocked || blocks.is_kept_for_waiters(key) { BLOCKED } else { 0 };
             while cell
                 .load()
                 .is_some_and(|value| cell.replace(value, value & !BLOCKED | mark).is_err())
             {
             }
-            if block.is_none() {
-                blocks.remove(filed);
+            if !is_blocked {
+                blocks.set(key, block);
             }
             true
         };

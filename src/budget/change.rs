@@ -6,7 +6,7 @@ use super::budgets::{Budgets, start};
 use super::eviction::Room;
 use super::group::{Change, Moving, Tier};
 use super::overrides::Place;
-use super::params::Version;
+use super::params::{Version, VersionedParams};
 use crate::algorithm::{Account, Algorithm, Params};
 use crate::error::ConfigError;
 use crate::key::Fingerprint;
@@ -37,7 +37,7 @@ impl Budgets {
         self.without_stripes(|| {
             let _changing = self.group().lock_changes();
             let setting = self.resolve(setting)?;
-            if setting != self.setting() {
+            if !self.relabel(self.params(), setting) {
                 self.change_own(setting, false);
             }
             Ok(())
@@ -77,7 +77,9 @@ impl Budgets {
         group
             .set_aside
             .for_each(now, |_, former| former.state = former.account().forgive_debt(now));
-        self.forgive_lockouts(now);
+        if let Some(blocks) = group.blocks.get() {
+            blocks.cut_lockouts(self.one_lockout_after(now));
+        }
     }
 
     /// Gives `key` a setting of its own, in every tier.
@@ -90,7 +92,7 @@ impl Budgets {
         let _changing = group.lock_changes();
         let (setting, overrides) = (self.resolve(setting)?, group.overrides.force());
         if let Some(place) = overrides.get(key) {
-            if setting != *place.params.lock() {
+            if !self.relabel(place.params, setting) {
                 self.change_cell(place, Owner::Key(Some(key)), setting, false);
             }
             return Ok(());
@@ -157,6 +159,19 @@ impl Budgets {
     }
 
     // The caller of each function below holds `Group::changing`.
+
+    /// Records a setting that comes to the rule in force, such as a window with another burst, and
+    /// tells if it does. Budgets then stay as they are, and reservations can still be cancelled.
+    fn relabel(&self, params: &VersionedParams, setting: Algorithm) -> bool {
+        let mut locked = params.lock();
+        // The rule of an adaptive limit is its controller's, and says nothing of its setting.
+        let is_same = *locked == setting
+            || (!self.gives_permits && params.read().0.is_same_setting(&self.params_now(setting)));
+        if is_same {
+            *locked = setting;
+        }
+        is_same
+    }
 
     pub(super) fn change_own(&self, setting: Algorithm, forgives_debt: bool) {
         match self.tier.as_deref().filter(|_| !self.gives_permits) {

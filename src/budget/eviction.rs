@@ -400,7 +400,7 @@ impl Group {
     pub(super) fn forget_past(&self, key: Fingerprint, mark: u64) {
         self.set_aside.forget(Some(key));
         if mark != 0 {
-            self.blocks.force().remove(key);
+            self.blocks.force().set(Some(key), Default::default());
         }
     }
 }

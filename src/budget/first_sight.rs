@@ -101,11 +101,11 @@ impl Budgets {
                     self.run_on_new_key(tier, shard, key, op, attempt)
                 }),
                 Some(holder) if std::ptr::eq(holder, tier) => Ok(None),
-                Some(_) if op.spends_or_asks() => self.move_key(home, tier, key).map(|()| None),
+                Some(_) if op.moves_key() => self.move_key(home, tier, key).map(|()| None),
                 Some(holder) if op.request().is_some() => {
                     Ok(self.look_from_afar(home, holder, key, op))
                 }
-                // What is given back goes to the budget that was charged.
+                // A refund or an overrun reaches the key where it is.
                 Some(holder) => {
                     drop(home);
                     Ok(self.run_in_tier(holder, key, op))
@@ -139,7 +139,7 @@ impl Budgets {
             }
             Room::Full(_)
                 if self.group().when_full() == WhenFull::Admit
-                    && !matches!(op, Op::Charge { .. }) =>
+                    && !matches!(op, Op::Charge { .. } | Op::Overrun { .. }) =>
             {
                 Outcome::untouched(outcome.verdict, now)
             }

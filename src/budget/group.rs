@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
+use super::block_table::BlockTable;
 use super::logs::Logs;
 use super::overrides::Overrides;
 use super::params::{BLOCKED, Version, VersionedParams};
@@ -58,10 +59,7 @@ pub(super) struct Group {
     pub(super) lockout: AtomicU64,
     serial: AtomicU64,
     pub(super) overrides: Lazy<Box<Overrides>>,
-    /// When the block of each marked key ends.
-    pub(super) blocks: Lazy<Box<Table>>,
-    /// The keys that `keep_for_waiters` has closed to checks.
-    pub(super) kept_for_waiters: Lazy<Box<Table>>,
+    pub(super) blocks: Lazy<Box<BlockTable>>,
     pub(super) set_aside: SetAside,
     logs: Lazy<Box<Logs>>,
     /// Held through each change of a quota or an override, and to merge shards.
@@ -285,15 +283,11 @@ impl Group {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let bytes_of = |table: &Lazy<Box<Table>>| {
-            table.get().map_or(0, |table| size_of::<Table>() + table.bytes())
-        };
         size_of::<Self>()
             + self.tiers.bytes()
             + self.tiers.iter().map(|tier| tier.table.bytes()).sum::<usize>()
             + self.overrides.get().map_or(0, |overrides| overrides.bytes())
-            + bytes_of(&self.blocks)
-            + bytes_of(&self.kept_for_waiters)
+            + self.blocks.get().map_or(0, |blocks| blocks.bytes())
             + self.logs.get().map_or(0, |logs| logs.bytes())
             + self.set_aside.bytes()
     }

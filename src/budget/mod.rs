@@ -8,12 +8,13 @@
 //! | `group` | What a limiter and its tiers share |
 //! | `first_sight`, `eviction`, `weight`, `upkeep` | Keys that come and go |
 //! | `change`, `set_aside`, `overrides` | Changes of quota |
-//! | `logs`, `blocks`, `stripes` | State that is not in the word |
+//! | `logs`, `blocks`, `block_table`, `stripes` | State that is not in the word |
 //! | `walk`, `restore` | Reading every budget out, and putting saved ones back |
 //!
 //! Locks are taken in this order: a wait queue, the stripes, `Group::changing`, the key's shard in
 //! the first tier, its shard in one other tier, a setting, and then any one of the rest.
 
+mod block_table;
 mod blocks;
 mod budgets;
 mod change;
@@ -32,7 +33,7 @@ mod walk;
 mod weight;
 mod word;
 
-pub(crate) use blocks::Block;
+pub(crate) use block_table::Block;
 pub(crate) use budgets::Budgets;
 pub(crate) use fast::{Admission, BucketWord};
 pub use group::WhenFull;

@@ -263,9 +263,8 @@ fn carry(formers: &[Former], current: Account<'_>, to: &Params, now: Nanos) -> S
     let counts = |former: &&Former| {
         former.params.is_same_setting(to) || (former.is_cut && former.params.period == to.period)
     };
-    let spent = |state: &State| Account { params: to, state }.spent(now);
     let others = live.filter(counts).map(|former| former.account().carry_to(to, now));
-    others.fold(carried, |most, other| if spent(&other) > spent(&most) { other } else { most })
+    others.fold(carried, |most, other| most.merged(other, to, now))
 }
 
 fn are_idle(formers: &[Former], now: Nanos) -> bool {

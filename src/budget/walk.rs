@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::blocks::Block;
+use super::block_table::Block;
 use super::budgets::Budgets;
 use super::group::{Group, Tier};
 use super::overrides::Place;
@@ -18,7 +18,7 @@ pub(crate) struct Seen<'a> {
     /// `None` for a direct limiter's budget, and for the one that each new key starts with.
     pub(crate) key: Option<Fingerprint>,
     pub(crate) account: Account<'a>,
-    pub(crate) block: Option<Block>,
+    pub(crate) block: Block,
     pub(crate) under: Under,
 }
 
@@ -36,7 +36,7 @@ impl Budgets {
     pub(crate) fn for_each_account(&self, mut visit: impl FnMut(Seen<'_>)) {
         let group = self.group();
         let mut see = |key, (params, version): (&Params, Version), value: u64, under| {
-            let block = (value & BLOCKED != 0).then(|| group.block(key)).flatten();
+            let block = if value & BLOCKED != 0 { group.block(key) } else { Block::default() };
             let state = &group.copy(params, version, value);
             visit(Seen { key, account: Account { params, state }, block, under });
         };
@@ -106,7 +106,7 @@ impl Budgets {
     pub(crate) fn top(&self, count: usize) -> Vec<(Fingerprint, Verdict, bool)> {
         let (mut heaviest, now) = (BTreeMap::new(), self.now());
         self.for_each_account(|Seen { key, account, block, .. }| {
-            let weight = (block.is_some_and(|block| block.until > now), account.spent(now));
+            let weight = (block.until() > now, account.spent(now));
             let Some(key) = key.filter(|_| weight > (false, 0)) else { return };
             let rank = (Reverse(weight), key);
             if heaviest.len() < count

@@ -36,9 +36,12 @@ impl Charge {
     /// Makes `cost` what was charged in all.
     pub(crate) fn settle(&self, cost: u64) {
         let (budget, charged) = (self.budget(), self.receipt.cost);
+        if budget.gives_permits() {
+            return;
+        }
         if cost > charged {
-            budget.charge(cost - charged);
-        } else if cost < charged && !budget.gives_permits() {
+            budget.run_soon(Op::Overrun { cost: cost - charged });
+        } else if cost < charged {
             budget.credit(Op::Refund { cost: charged - cost, of: Some(self.receipt) });
         }
     }
@@ -81,7 +84,7 @@ impl Tab {
 
     /// Corrects the estimate to the true `cost`. An overrun is charged even if it does not fit, and
     /// is then a debt. A surplus goes back, less what time has already refilled, and only to the
-    /// window that it came from.
+    /// window that it came from. A key that has changed tier meanwhile stays in its new one.
     pub fn settle(self, cost: u64) {
         // What shadow mode would have refused is not on the books at all.
         if self.allowed.would_deny().is_none() {

@@ -34,3 +34,17 @@ fn a_refund_of_entries_that_have_expired_lifts_none() {
     logins.refund(2);
     assert_eq!(logins.check().unwrap_err().retry_after(), Some(HOUR / 2));
 }
+
+#[test]
+fn it_is_lifted_apart_from_a_block_that_overlaps_it() {
+    let logins = Limiter::builder(quota("1/s")).lockout(HOUR).clock(ManualClock::new()).build();
+    let wait = || logins.check().unwrap_err().retry_after();
+    logins.check().unwrap();
+    let slot = logins.reserve(1, FOREVER).unwrap();
+    logins.block_for(secs(60));
+    assert_eq!(wait(), Some(2 * HOUR));
+    assert!(slot.cancel());
+    assert_eq!(wait(), Some(HOUR));
+    logins.refund(1);
+    assert_eq!(wait(), Some(secs(60)));
+}

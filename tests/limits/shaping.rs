@@ -63,3 +63,9 @@ fn cancelling_a_reservation_that_started_a_lockout_lifts_no_other_block() {
     assert!(reservation.cancel());
     assert_eq!(limiter.check().unwrap_err().reason(), Reason::Blocked);
 }
+
+#[test]
+fn a_queue_has_its_whole_depth_at_a_rate_that_divides_no_second() {
+    let (queue, _) = direct(LeakyBucket::new(quota("7/s burst 5")));
+    assert_eq!(passes(9, || queue.reserve(1, FOREVER)), 5);
+}

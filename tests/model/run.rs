@@ -65,12 +65,14 @@ fn run<P: Place>(
     verbs: &[Verb],
 ) -> Result<usize, String> {
     let outstanding = Outstanding::at(setup.built_at);
+    let place = build(setup, &outstanding.clock);
+    let lag = place.lag();
     let mut run = Run {
-        place: build(setup, &outstanding.clock),
+        place,
         tick: setup.store.tick(),
         outstanding,
         models: [false, true]
-            .map(|is_strict| Model::new(setup, Lean { is_strict, store: setup.store })),
+            .map(|is_strict| Model::new(setup, Lean { is_strict, store: setup.store, lag })),
         done: Vec::new(),
         compared: 0,
     };

@@ -137,6 +137,18 @@ fn spending_follows_a_key_to_another_tier() {
 }
 
 #[test]
+fn an_overrun_is_charged_in_the_tier_that_the_key_has_moved_to() {
+    each_gives(100, Quota::per_day(100), |limiter, _| {
+        limiter.set_tier("pro", Quota::per_day(1_000)).unwrap();
+        let (tab, pro) = (limiter.hold(1, 50).unwrap(), limiter.tier("pro").unwrap());
+        pro.check_n(1, 800).unwrap();
+        tab.settle(100);
+        assert_eq!(limiter.top(1)[0].budget().limit(), 1_000);
+        pro.peek(1).remaining()
+    });
+}
+
+#[test]
 fn reset_and_len_reach_a_key_on_a_tier() {
     each_gives(150, Quota::per_day(100), |limiter, _| {
         limiter.set_tier("pro", Quota::per_day(150)).unwrap();

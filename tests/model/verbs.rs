@@ -276,6 +276,11 @@ impl Answer {
         self
     }
 
+    pub fn later(mut self, name: &str, by: Nanos) -> Self {
+        self.figures.iter_mut().filter(|figure| figure.0 == name).for_each(|figure| figure.1 += by);
+        self
+    }
+
     pub fn get(&self, name: &str) -> Option<i128> {
         self.figures.iter().find(|figure| figure.0 == name).map(|figure| figure.1)
     }

@@ -69,20 +69,26 @@ pub(super) fn write(
                 Under::Tier => TIER,
                 Under::Override => OVERRIDE,
             };
-            let block = block.filter(|block| block.until > now);
+            let is_blocked = block.until() > now;
             let is_spent = |key| !account.is_idle(now) || budgets.has_former(key, now);
             // An override's record also makes the room that its block needs.
-            if key.is_none_or(is_spent) || (kind == OVERRIDE && block.is_some()) {
+            if key.is_none_or(is_spent) || (kind == OVERRIDE && is_blocked) {
                 begin(out, kind, key, account);
             }
-            let forgiven = |block| if is_shadow { budgets.forgiven(block, now) } else { block };
-            blocks.extend(block.map(|block| (key, forgiven(block))));
+            if is_blocked {
+                blocks.push((key, block));
+            }
         });
-        for (key, Block { until, is_lockout }) in blocks {
-            out.byte(BLOCK);
-            out.key(key);
-            out.number(until - now);
-            out.byte(is_lockout.into());
+        let latest_lockout = if is_shadow { budgets.one_lockout_after(now) } else { Nanos::MAX };
+        for (key, block) in blocks {
+            let ends =
+                [(block.blocked_until, false), (block.locked_until.min(latest_lockout), true)];
+            for (until, is_lockout) in ends.into_iter().filter(|&(until, _)| until > now) {
+                out.byte(BLOCK);
+                out.key(key);
+                out.number(until - now);
+                out.byte(is_lockout.into());
+            }
         }
     });
 }
@@ -154,7 +160,9 @@ impl<'a> SavedLimit<'a> {
                 // A limit that now gives permits has no lockouts.
                 let fits = !(is_lockout && budgets.gives_permits());
                 if fits && until > now && key.is_some() == budgets.is_keyed() {
-                    budgets.add_block(key, Block { until, is_lockout });
+                    let (blocked_until, locked_until) =
+                        if is_lockout { (0, until) } else { (until, 0) };
+                    budgets.add_block(key, Block { blocked_until, locked_until });
                 }
                 continue;
             }

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use tickgate::{Algorithm, AsKey, KeyedLimiter, Limiter, ManualClock, TokenBucket, check_all};
 
 use super::*;
-use crate::verbs::{Change, Config, EACH_KEY, FLOOD, KEYS, Nanos, Setup, Who};
+use crate::verbs::{Change, Config, EACH_KEY, FLOOD, KEYS, Nanos, SECOND, Setup, Who};
 
 #[derive(Clone)]
 pub struct Library {
@@ -316,10 +316,10 @@ impl Place for Library {
             Verb::Flood { stay } => return self.flood(stay),
             _ => return None,
         };
-        Some(match (answer, &self.main, verb) {
-            // Its figures are those of the thread's latest batch.
-            (Ok(answer), Main::Striped(_), Verb::Check(..)) => Answer::of(answer.outcome),
-            (answer, ..) => answer.unwrap_or_else(refused),
-        })
+        Some(answer.unwrap_or_else(refused))
+    }
+
+    fn lag(&self) -> Nanos {
+        if matches!(self.main, Main::Striped(_)) { SECOND / 10_000 } else { 0 }
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use tickgate::*;
 use tokio::runtime::{self, Runtime};
 
-use crate::verbs::{Answer, FOREVER, Kind, Outcome, Setting, Verb, duration};
+use crate::verbs::{Answer, FOREVER, Kind, Nanos, Outcome, Setting, Verb, duration};
 pub use http::Layer;
 pub use library::{Library, Main};
 pub use outstanding::Outstanding;
@@ -23,6 +23,11 @@ pub use shared::Shared;
 pub trait Place {
     /// `None` if this place has no such verb.
     fn apply(&mut self, verb: &Verb, outstanding: &mut Outstanding) -> Option<Answer>;
+
+    /// How late the docs allow an admission's `reset_after` to be.
+    fn lag(&self) -> Nanos {
+        0
+    }
 }
 
 const NAMES: [&str; 2] = ["main", "second"];

@@ -17,11 +17,25 @@ impl Account {
         spent.clamp(0, self.room_in(new, now))
     }
 
-    /// Whether `new` holds less than this one, by more than rounding.
+    /// Whether `new` holds less than this one. By no more than rounding, it is so if strict.
     pub fn is_cut_in(&self, new: &Self, now: Nanos) -> bool {
         let rounding = |account: &Self| 2 * account.precision() * account.rate();
         new.state == State::Uncounted
-            || new.spent(now) + rounding(self) + rounding(new) < self.spent(now)
+            || new.spent(now) + self.lean.pick(rounding(self) + rounding(new), 0) < self.spent(now)
+    }
+
+    /// Of two accounts under one setting, the one that has spent more, and as warm as the warmer.
+    pub fn merged(self, other: Self, now: Nanos) -> Self {
+        let warmth_of = |account: &Self| match account.state {
+            State::Bucket { warmth, .. } => warmth,
+            _ => 0.0,
+        };
+        let warmer = warmth_of(&self).max(warmth_of(&other));
+        let mut most = if other.spent(now) > self.spent(now) { other } else { self };
+        if let State::Bucket { warmth, .. } = &mut most.state {
+            *warmth = warmer;
+        }
+        most
     }
 
     /// The new burst, and what the new rate gives for as long as this account is in debt.
@@ -93,12 +107,13 @@ impl Account {
         State::Windows(Windows { open, previous, current: tokens - new.weight(previous, now) })
     }
 
-    /// Makes what a bucket has spent uncertain by the library's precision, unless it is whole.
-    pub fn round(&mut self, now: Nanos) {
-        let is_rounded = self.spent(now) % TOKEN != 0;
+    /// A save rounds what a bucket has spent, unless it is whole, and ends a warm-up's idle gap.
+    pub fn save(&mut self, now: Nanos) {
+        let (spent, warmth) = (self.spent(now), self.warmth(now));
         let rounding = self.lean.pick(-1, 1) * self.precision() * self.rate();
-        if let (State::Bucket { paid_at, .. }, true) = (&mut self.state, is_rounded) {
-            *paid_at += rounding;
+        if let State::Bucket { .. } = self.state {
+            let paid_at = self.issued(now) + spent + if spent % TOKEN == 0 { 0 } else { rounding };
+            self.state = State::Bucket { paid_at, warmth };
         }
     }
 

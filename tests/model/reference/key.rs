@@ -1,7 +1,5 @@
 //! All that a limit knows of one key: its account, the accounts that it has left, and its block.
 
-use std::cmp::Reverse;
-
 use tickgate::Reason;
 
 use super::Lean;
@@ -17,11 +15,10 @@ pub struct Key {
     pub account: Account,
     /// The latest first. They go on refilling.
     pub set_aside: Vec<SetAside>,
-    pub blocked_until: Nanos,
-    /// Whether only running out caused the block.
-    is_lockout: bool,
     /// The end of the latest `block_for`.
     barred_until: Nanos,
+    /// The end of the latest lockout.
+    locked_until: Nanos,
     has_left_a_log: bool,
     /// Whether all that can be told is the most that remains.
     is_vague: bool,
@@ -61,9 +58,8 @@ impl Key {
             is_overridden: false,
             account,
             set_aside,
-            blocked_until: 0,
-            is_lockout: false,
             barred_until: 0,
+            locked_until: 0,
             has_left_a_log: false,
             is_vague: false,
             moves: 0,
@@ -93,7 +89,7 @@ impl Key {
         });
         let accounts = [&last].into_iter().chain(earlier.map(|earlier| &earlier.account));
         let carried = accounts.map(|account| account.carried_into(new.clone(), now));
-        self.account = carried.min_by_key(|account| Reverse(account.spent(now))).unwrap();
+        self.account = carried.reduce(|most, other| most.merged(other, now)).unwrap();
 
         // A log that keeps its period keeps all its entries, so there is nothing to come back to.
         let are_logs = [&old, &new].map(|account| matches!(account.state, State::Log(_)));
@@ -126,14 +122,18 @@ impl Key {
         }
     }
 
-    pub fn round(&mut self, now: Nanos) {
-        self.account.round(now);
-        self.set_aside.iter_mut().for_each(|earlier| earlier.account.round(now));
+    pub fn is_idle(&self, now: Nanos) -> bool {
+        self.account.is_idle(now) && self.set_aside.iter().all(|it| it.account.is_idle(now))
+    }
+
+    pub fn save(&mut self, now: Nanos) {
+        self.account.save(now);
+        self.set_aside.iter_mut().for_each(|earlier| earlier.account.save(now));
     }
 
     pub fn cut_debt(&mut self, now: Nanos, lockout: Nanos) {
-        if self.is_lockout && self.account.lean.store == Store::Memory {
-            self.blocked_until = self.blocked_until.min(now + lockout);
+        if self.account.lean.store == Store::Memory {
+            self.locked_until = self.locked_until.min(now + lockout);
         }
         self.change_quota(self.account.setting, now);
         self.account.cut_debt(now);
@@ -141,24 +141,28 @@ impl Key {
     }
 
     pub fn reset(&mut self) {
-        (self.blocked_until, self.barred_until) = (0, 0);
+        (self.barred_until, self.locked_until) = (0, 0);
         if self.account.kind != Kind::Concurrency {
             self.account = Account::new(self.account.setting, self.account.lean);
             self.set_aside.clear();
         }
     }
 
-    pub fn block(&mut self, now: Nanos, time: Nanos, is_lockout: bool) {
-        if time > 0 {
-            self.is_lockout = is_lockout && (self.is_lockout || self.blocked_until <= now);
-            self.blocked_until = self.blocked_until.max(now + time);
-            self.barred_until = self.barred_until.max(if is_lockout { 0 } else { now + time });
-        }
+    pub fn block(&mut self, now: Nanos, time: Nanos) {
+        self.barred_until = self.barred_until.max(now + time);
     }
 
-    /// Spends `cost` at `due`, and locks the key out from now if that leaves it nothing then.
+    pub fn blocked_until(&self) -> Nanos {
+        self.barred_until.max(self.locked_until)
+    }
+
+    /// Spends `cost` at `due`, for a request made `now`. If that leaves nothing, a lockout follows.
     pub fn spend(&mut self, now: Nanos, due: Nanos, cost: i128, lockout: Nanos) {
-        self.account.spend(due, cost);
+        // A request in a queue goes right behind the one before it, though `due` is rounded up.
+        let is_queued =
+            matches!(self.account.kind, Kind::Leaky { .. }) && due > now.max(self.blocked_until());
+        let rounding = if is_queued { self.account.precision() } else { 0 };
+        self.account.spend(due - rounding, cost);
         for SetAside { account, .. } in
             self.set_aside.iter_mut().filter(|it| it.account.lean.knows_more())
         {
@@ -166,7 +170,7 @@ impl Key {
                 .spend(now, cost.min(account.burst - div_ceil(account.spent(now), TOKEN)).max(0));
         }
         if cost > 0 && lockout > 0 && self.account.remaining(due) == 0 {
-            self.block(now, due - now + lockout, true);
+            self.locked_until = self.locked_until.max(due + lockout);
         }
     }
 
@@ -174,22 +178,15 @@ impl Key {
     fn give_back(&mut self, now: Nanos, refund: impl FnOnce(&mut Account)) {
         let before = self.account.spent(now);
         refund(&mut self.account);
-        // Only Redis keeps a lockout apart from a block that overlaps it.
-        let can_lift = self.is_lockout || self.account.lean.store == Store::Redis;
-        if can_lift && self.account.spent(now) < before && self.account.remaining(now) > 0 {
-            self.blocked_until = self.barred_until;
+        if self.account.spent(now) < before && self.account.remaining(now) > 0 {
+            self.locked_until = 0;
         }
     }
 
-    /// Takes back the latest charge, and the lockout that it started, but no other block.
+    /// Takes back the latest charge, and the lockout that it started.
     pub fn undo(&mut self, before: Self) {
         (self.account.state, self.edit) = (before.account.state, before.edit);
-        // Only Redis keeps a lockout apart from a block that overlaps it.
-        if !self.is_lockout && self.account.lean.store == Store::Memory {
-            return;
-        }
-        self.blocked_until = before.blocked_until.max(self.barred_until);
-        self.is_lockout = before.is_lockout && self.barred_until == before.barred_until;
+        self.locked_until = before.locked_until;
     }
 
     pub fn refund(&mut self, now: Nanos, cost: i128) {
@@ -213,11 +210,10 @@ impl Key {
             false => self.give_back(now, refund_blindly),
         }
         // A lockout that this charge started goes, even if time has refilled the charge.
-        let is_its_own = charge.after.blocked_until > charge.at
-            && self.blocked_until == charge.after.blocked_until;
-        let can_lift = self.is_lockout || then.lean.store == Store::Redis;
-        if cost > 0 && is_its_own && can_lift && self.account.remaining(now) > 0 {
-            self.blocked_until = self.barred_until;
+        let is_its_own =
+            charge.after.locked_until > charge.at && self.locked_until == charge.after.locked_until;
+        if cost > 0 && is_its_own && self.account.remaining(now) > 0 {
+            self.locked_until = 0;
         }
         for earlier in self.set_aside.iter_mut().filter(|earlier| charge.at <= earlier.since) {
             refund_blindly(&mut earlier.account);
@@ -226,7 +222,7 @@ impl Key {
 
     /// How long until `cost` passes, if time can help.
     pub fn wait(&self, now: Nanos, cost: i128) -> Option<Nanos> {
-        let blocked = (self.blocked_until - now).max(0);
+        let blocked = (self.blocked_until() - now).max(0);
         match self.account.wait(now, cost) {
             _ if cost == 0 => Some(0),
             None if blocked > 0 && cost <= self.account.burst => Some(blocked),
@@ -237,14 +233,14 @@ impl Key {
     /// Why a request that does not pass now is refused, if it is.
     pub fn refusal(&self, now: Nanos, cost: i128, may_wait: bool) -> Reason {
         match self.account.refusal(now, cost, may_wait) {
-            reason if reason == Reason::CostTooLarge || self.blocked_until <= now => reason,
+            reason if reason == Reason::CostTooLarge || self.blocked_until() <= now => reason,
             _ => Reason::Blocked,
         }
     }
 
     /// How long a request waits, or why it is refused.
     pub fn decide(&self, now: Nanos, cost: i128, max_wait: Nanos) -> Result<Nanos, Reason> {
-        let joins_at = now.max(self.blocked_until);
+        let joins_at = now.max(self.blocked_until());
         let finds_queue_full = self.account.wait(joins_at, cost) != Some(0)
             && self.account.refusal(joins_at, cost, true) == Reason::QueueFull;
         match self.wait(now, cost) {
@@ -254,7 +250,7 @@ impl Key {
     }
 
     pub fn budget(&self, now: Nanos) -> Answer {
-        let blocked = (self.blocked_until - now).max(0);
+        let blocked = (self.blocked_until() - now).max(0);
         Answer { is_vague: self.is_vague, ..Answer::DONE }
             .with("limit", self.account.limit())
             .with("remaining", if blocked > 0 { 0 } else { self.account.remaining(now) })

@@ -43,7 +43,7 @@ impl Limit {
 
     /// What remains to each key that has spent something, and the first key if no other comes close.
     pub fn top(&self, now: Nanos) -> Answer {
-        let weight = |key: &Key| (key.blocked_until > now, key.account.spent(now));
+        let weight = |key: &Key| (key.blocked_until() > now, key.account.spent(now));
         let mut answer = Answer::DONE;
         for (nth, key) in
             self.keys.iter().enumerate().filter(|(_, key)| weight(key) >= (false, TOKEN))

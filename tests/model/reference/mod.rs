@@ -22,6 +22,8 @@ use waiting::Waiter;
 pub struct Lean {
     pub is_strict: bool,
     pub store: Store,
+    /// How late an admission's `reset_after` may be, since it counts tokens that were set apart.
+    pub lag: Nanos,
 }
 
 impl Lean {
@@ -116,19 +118,21 @@ impl Model {
             // A quota of zero has no rate at which to pay a debt off.
             Verb::Charge(who, _) => has_rate(who),
             Verb::Settle { .. } => {
-                !self.tabs.is_empty() && self.tabs.iter().all(|tab| has_rate(tab.0))
+                // A key that has refilled may have been forgotten, and its tier with it.
+                let has_tier = |who: Who| {
+                    self.overrun_goes_to(who) == who || !self.main.keys[who.key].is_idle(self.now)
+                };
+                let is_defined =
+                    |&(who, _): &_| has_rate(self.overrun_goes_to(who)) && has_tier(who);
+                !self.tabs.is_empty() && self.tabs.iter().all(is_defined)
             }
             // Which of two light keys a full table forgets is up to the library.
             Verb::Flood { stay: true } => {
-                let is_idle = |key: &Key| {
-                    key.account.is_idle(self.now)
-                        && key.set_aside.iter().all(|earlier| earlier.account.is_idle(self.now))
-                };
                 let is_spent = |key: &Key| {
-                    key.account.remaining(self.now) == 0 || key.blocked_until > self.now
+                    key.account.remaining(self.now) == 0 || key.blocked_until() > self.now
                 };
                 self.newcomer().limit() > 1
-                    && self.main.keys.iter().all(|key| is_idle(key) || is_spent(key))
+                    && self.main.keys.iter().all(|key| key.is_idle(self.now) || is_spent(key))
             }
             _ => true,
         };
@@ -162,7 +166,7 @@ impl Model {
             Verb::Charge(who, cost) => self.charge(who, cost),
             Verb::Refund(_, 0) => {}
             Verb::Refund(who, cost) => self.edit(who.key).refund(now, cost),
-            Verb::Block(who, time) => self.main.keys[who.key].block(now, time, false),
+            Verb::Block(who, time) => self.main.keys[who.key].block(now, time),
             Verb::Hold(who, cost) => {
                 let (answer, wait) = self.take(who, cost, 0);
                 if !answer.is_refusal() {
@@ -172,7 +176,9 @@ impl Model {
                 return answer;
             }
             Verb::Settle { nth, cost } => match take_nth(&mut self.tabs, nth) {
-                (who, Some(charge)) if cost >= charge.cost => self.charge(who, cost - charge.cost),
+                (who, Some(charge)) if cost >= charge.cost => {
+                    self.charge(self.overrun_goes_to(who), cost - charge.cost)
+                }
                 (who, Some(charge)) => {
                     self.edit(who.key).refund_late(now, charge.cost - cost, &charge)
                 }
@@ -223,6 +229,12 @@ impl Model {
         self.main.config.base.0 == Kind::Concurrency
     }
 
+    /// An overrun leaves the key in its tier, whichever the estimate came through.
+    fn overrun_goes_to(&self, who: Who) -> Who {
+        let key = &self.main.keys[who.key];
+        if self.lean.store == Store::Redis { who } else { Who { tier: key.tier, ..who } }
+    }
+
     fn newcomer(&self) -> Account {
         Account::new(self.main.config.base, self.lean)
     }
@@ -250,9 +262,8 @@ impl Model {
         if self.main.config.shadow {
             self.main.keys.iter_mut().for_each(|key| key.cut_debt(self.now, self.lockout));
         }
-        // The save rounds as a change of quota does.
         for key in self.main.keys.iter_mut().chain(&mut self.second.keys) {
-            key.round(self.now);
+            key.save(self.now);
         }
         self.now += down;
         let config = &self.main.config;
@@ -281,7 +292,8 @@ impl Model {
                 let lockout = self.lockout;
                 let key = self.edit(who.key);
                 key.spend(now, now + wait, cost, lockout);
-                (key.budget(now), Some(wait))
+                let lag = if key.account.is_continuous() { key.account.lean.lag } else { 0 };
+                (key.budget(now).later("reset_after", key.account.lean.pick(0, lag)), Some(wait))
             }
             Err(reason) => (self.shadowed(key.refused(now, cost, reason)), None),
         }

@@ -49,7 +49,7 @@ impl Model {
         let mut key = self.main.enter(who, cost, self.now);
         for waiter in &self.waiters {
             let wait = key.wait(self.now, waiter.cost).unwrap_or(0);
-            key.account.spend(self.now + wait, waiter.cost);
+            key.spend(self.now, self.now + wait, waiter.cost, 0);
         }
         match key.decide(self.now, cost, max_wait) {
             Ok(_) | Err(Reason::TooManyInFlight) => {
@@ -66,8 +66,8 @@ impl Model {
             let account = self.main.enter(who, cost, self.now).account;
             match self.next_due() {
                 Some(due) if due <= self.now => {
-                    let lockout = self.lockout;
-                    self.edit(who.key).spend(due, due, cost, lockout);
+                    let (since, lockout) = (self.front_since, self.lockout);
+                    self.edit(who.key).spend(since, due, cost, lockout);
                     if account.kind == Kind::Concurrency {
                         self.held.push(Held::permits(who.key, cost));
                     }
