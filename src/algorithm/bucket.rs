@@ -174,6 +174,8 @@ where
         let still_owed = match charged {
             None => u64::MAX,
             Some(charged) if is_window && self.supply.has_stepped(charged.at, now) => 0,
+            // A step of the wall clock can have moved `at` into a later window.
+            Some(Charged { word: Some(word), .. }) if word <= supply => 0,
             Some(_) if is_window => u64::MAX,
             Some(Charged { word, full_at, .. }) => {
                 word.unwrap_or_else(|| self.supply.at(full_at)).saturating_sub(supply)
@@ -242,6 +244,10 @@ pub(crate) type CalendarWindow = Bucket<Calendar>;
 impl CalendarWindow {
     pub(super) fn zone(&self) -> super::zone::Zone {
         self.supply.zone()
+    }
+
+    pub(super) fn shift_for(&self, step: i64, now: Nanos) -> i64 {
+        self.supply.shift_for(step, now)
     }
 
     /// The same rule, quick in the window of `now`. `None` if it is that already.

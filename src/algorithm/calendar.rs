@@ -134,6 +134,16 @@ impl Calendar {
         Self { latest: self.latest.nth_at(unix).map_or_else(new, |_| self.latest), ..self }
     }
 
+    /// By how much the end of this window is past the nearest boundary, once it has moved by `step`.
+    pub(super) fn shift_for(&self, step: i64, now: Nanos) -> i64 {
+        let end =
+            self.windows.around(now.wrapping_sub(self.origin)).end.saturating_add_signed(step);
+        let around = self.windows.around(end);
+        let nearest =
+            if end - around.start <= around.end - end { around.start } else { around.end };
+        end.wrapping_sub(nearest).cast_signed()
+    }
+
     #[inline(never)]
     fn windows_since_first(self, now: Nanos) -> u64 {
         (self.index(now) - self.first).max(0) as u64

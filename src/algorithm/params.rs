@@ -30,10 +30,12 @@ pub(crate) struct Params {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Correction {
     None,
-    /// The clocks have drifted apart, or a calendar's next window has come. The words can stay as they are under these parameters.
+    /// The wall clock has drifted or stepped, or a calendar's next window has come. The words can
+    /// stay as they are under these parameters.
     Shift(Params),
-    /// The wall clock has stepped, or the horizon is near. The words must be carried over.
-    Restart,
+    /// The horizon is near, or a calendar has stepped to another window. The words must be read by
+    /// these parameters, and carried over to new ones.
+    Restart(Params),
 }
 
 impl Algorithm {
@@ -154,8 +156,27 @@ impl Params {
     /// They differ if the two last looked at the wall clock at different times.
     #[inline]
     pub(super) fn same_instant(&self, now: Nanos, wall_offset: Option<i64>) -> Nanos {
-        let drift = wall_offset.zip(self.wall_offset).map(|(new, old)| new.wrapping_sub(old));
-        now.saturating_add_signed(drift.filter(|drift| drift.unsigned_abs() < SECOND).unwrap_or(0))
+        let shift = match wall_offset.zip(self.wall_offset).map(|(new, old)| new.wrapping_sub(old))
+        {
+            None => 0,
+            Some(drift) if drift.unsigned_abs() < SECOND => drift,
+            // From an earlier window, what was spent would look like debt.
+            Some(step) => self.shift_for(step, now).max(0),
+        };
+        now.saturating_add_signed(shift)
+    }
+
+    /// The least shift that puts the windows on the boundaries of a wall clock that has moved by
+    /// `step`. Whole windows are left out of it, since those would refill or lock out every key.
+    #[cfg_attr(not(feature = "calendar"), expect(unused_variables))]
+    fn shift_for(&self, step: i64, now: Nanos) -> i64 {
+        #[cfg(feature = "calendar")]
+        if let Some(window) = super::CalendarWindow::unpack(self.rule) {
+            return window.shift_for(step, now);
+        }
+        let period = self.period.cast_signed();
+        let ahead = step.rem_euclid(period);
+        if ahead <= period / 2 { ahead } else { ahead - period }
     }
 
     /// The rule that reads the same words, on a clock that is `shift` behind.
@@ -181,23 +202,29 @@ impl Params {
         wall_offset: impl FnOnce() -> i64,
     ) -> Correction {
         if self.is_old(now) {
-            return Correction::Restart;
+            return Correction::Restart(*self);
         }
         let Some((old, rule)) = self.wall_offset.zip(self.word_rule()) else {
             return Correction::None;
         };
-        let shift = wall_offset().wrapping_sub(old);
-        // No oscillator is off by a part in a thousand.
-        if shift.unsigned_abs() > SECOND + now.saturating_sub(last_used) / 1_000 {
-            return Correction::Restart;
-        }
-        // A window that has been charged is never left for the one before it. The shift can wait.
-        let goes_back =
-            rule.with_spent(0, now.saturating_add_signed(shift)) < rule.with_spent(0, last_used);
-        match rule {
-            _ if shift.unsigned_abs() >= TOLERANCE && !goes_back => {
-                Correction::Shift(self.moved_by(shift))
+        let wall_offset = wall_offset();
+        let step = wall_offset.wrapping_sub(old);
+        if step.unsigned_abs() >= TOLERANCE {
+            let shift = self.shift_for(step, now);
+            let shifted = Self { wall_offset: Some(wall_offset), ..self.moved_by(shift) };
+            // A window that has been charged is never left for the one before it. The shift can wait.
+            if rule.with_spent(0, now.saturating_add_signed(shift)) >= rule.with_spent(0, last_used)
+            {
+                // A calendar's windows differ in length, so it must also know which one it is in.
+                let is_lost = self.is_calendar() && shift != step;
+                return if is_lost {
+                    Correction::Restart(shifted)
+                } else {
+                    Correction::Shift(shifted)
+                };
             }
+        }
+        match rule {
             #[cfg(feature = "calendar")]
             AnyRule::Calendar(window) => (window.remembering(now)).map_or(Correction::None, |it| {
                 Correction::Shift(Self { rule: it.pack(), ..*self })

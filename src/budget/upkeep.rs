@@ -46,20 +46,24 @@ impl Budgets {
         last_used: Nanos,
     ) {
         let Some(locked) = params.try_lock() else { return };
-        let correction = params.read().0.correction(now, last_used, || self.clock.wall_offset());
-        if let Correction::Shift(shifted) = &correction {
-            params.adjust(&locked, shifted);
-        }
-        drop(locked);
-        if correction == Correction::Restart {
-            let group = self.group();
-            let Some(_changing) = try_lock(&group.changing) else { return };
-            match key.map(|key| group.overrides.force().get(key)) {
-                None => self.change_own(self.setting(), false),
-                Some(None) => return,
-                Some(Some(place)) => {
-                    let setting = *place.params.lock();
-                    self.change_cell(place, Owner::Key(key), setting, false);
+        match params.read().0.correction(now, last_used, || self.clock.wall_offset()) {
+            Correction::None => drop(locked),
+            Correction::Shift(shifted) => {
+                params.adjust(&locked, &shifted);
+                drop(locked);
+            }
+            Correction::Restart(shifted) => {
+                let group = self.group();
+                let Some(_changing) = try_lock(&group.changing) else { return };
+                params.adjust(&locked, &shifted);
+                drop(locked);
+                match key.map(|key| group.overrides.force().get(key)) {
+                    None => self.change_own(self.setting(), false),
+                    Some(None) => return,
+                    Some(Some(place)) => {
+                        let setting = *place.params.lock();
+                        self.change_cell(place, Owner::Key(key), setting, false);
+                    }
                 }
             }
         }

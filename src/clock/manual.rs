@@ -33,6 +33,9 @@ pub struct ManualClock(Arc<Inner>);
 struct Inner {
     /// The Unix time when it reads zero.
     start: Nanos,
+    /// How far a test has moved the date apart from the readings. It wraps if that is back.
+    #[cfg(test)]
+    date_error: std::sync::atomic::AtomicU64,
     /// Written only under the lock on `sleepers`, so that no alarm is set just too late.
     now: AtomicU64,
     sleepers: Mutex<Sleepers>,
@@ -79,7 +82,16 @@ impl ManualClock {
     }
 
     pub(super) fn start(&self) -> Nanos {
+        #[cfg(test)]
+        return self.0.start.wrapping_add(self.0.date_error.load(Acquire));
+        #[cfg(not(test))]
         self.0.start
+    }
+
+    /// Moves the date and not the readings, as drift, a step or a suspend does to a real clock.
+    #[cfg(test)]
+    pub(crate) fn move_date(&self, by: i64) {
+        self.0.date_error.fetch_add(by.cast_unsigned(), Release);
     }
 
     pub(super) fn is_same(&self, other: &Self) -> bool {

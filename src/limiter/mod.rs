@@ -30,6 +30,8 @@ mod reservation;
 mod state_file;
 mod top;
 mod verbs;
+#[cfg(test)]
+mod wall_clock;
 
 #[cfg(feature = "tokio")]
 pub use acquire::acquire_all;
