@@ -90,7 +90,8 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.balance > 0 {
+        // An unlimited quota charged nothing for its batch.
+        if self.balance > 0 && self.receipt.changed() {
             self.budget().credit(Op::Refund { cost: self.balance, of: Some(self.receipt) });
         }
     }

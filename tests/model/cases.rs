@@ -1,17 +1,35 @@
 //! A setup and a sequence of verbs, from a seed.
 
+use std::time::UNIX_EPOCH;
+
 use fastrand::Rng;
 use tickgate::Quota;
 
 use crate::verbs::*;
 
 const MILLISECOND: Nanos = SECOND / 1_000;
-const PERIODS: [Nanos; 6] = [MILLISECOND, SECOND / 4, SECOND, 60 * SECOND, 3_600 * SECOND, DAY];
+const PERIODS: [Nanos; 6] = [MILLISECOND, SECOND / 4, SECOND, 60 * SECOND, HOUR, DAY];
+const CALENDAR_PERIODS: [Nanos; 9] =
+    [DAY, DAY, DAY, 2 * DAY, 7 * DAY, 14 * DAY, MONTH, 3 * MONTH, YEAR];
+const ZONES: [Zone; 5] = [Zone::NewYork, Zone::Havana, Zone::Berlin, Zone::Sydney, Zone::Kathmandu];
+/// Two days before each change of clocks in `ZONES`, a new year, a leap day, and one that is left out.
+const EVES: [&str; 9] = [
+    "2027-03-12",
+    "2027-03-26",
+    "2027-04-01",
+    "2027-09-30",
+    "2027-10-29",
+    "2027-11-05",
+    "2027-12-30",
+    "2028-02-27",
+    "2100-02-27",
+];
 /// The arms of `Dice::verb` and `Dice::change`, each as often as it should come up.
 const VERBS: &str = "advance advance advance approach approach peek peek check check check reserve \
     reserve cancel cancel charge refund reset permit request request start start finish finish acquire \
-    acquire abandon block hold settle volley top restart flood reload reload reload quota quota reconfigure tier tier override remove shadow";
-const THEMES: [&str; 8] = [
+    acquire abandon block hold settle lease spend spend return volley top restart flood reload reload reload quota quota reconfigure tier tier override remove shadow";
+const THEMES: [&str; 9] = [
+    "lease spend spend advance return spend",
     "hold hold advance settle",
     "",
     "",
@@ -26,8 +44,17 @@ const CHANGES: [&str; 6] = ["quota", "reconfigure", "tier", "override", "remove"
 pub fn case(seed: u64, store: Store) -> (Setup, Vec<Verb>) {
     let mut rng = Rng::with_seed(seed);
     let (period, scale) = (rng.choice(PERIODS).unwrap(), rng.choice([1, 1, 1, 100]).unwrap());
+    let has_calendar = rng.u8(..5) == 0 && cfg!(feature = "calendar");
+    let calendar = has_calendar.then(|| {
+        let zoned = Kind::Zoned(rng.choice(ZONES).unwrap());
+        (
+            rng.choice([Kind::FixedWindow, zoned, zoned]).unwrap(),
+            rng.choice(CALENDAR_PERIODS).unwrap(),
+        )
+    });
+    let (period, kind) = (if has_calendar { DAY } else { period }, Kind::Gcra);
     let mut dice =
-        Dice { rng, store, period, scale, kind: Kind::Gcra, has_tiers: false, quotas: Vec::new() };
+        Dice { rng, store, period, calendar, scale, kind, has_tiers: false, quotas: Vec::new() };
     dice.kind = dice.any_kind();
     // Each case leaves some verbs out and stresses others, so that they meet more often.
     let stressed = dice.pick(THEMES).split_whitespace().cycle().take(24);
@@ -51,7 +78,7 @@ pub fn case(seed: u64, store: Store) -> (Setup, Vec<Verb>) {
             true => Setting(Kind::Gcra, Quota::per_second(1_000)),
             false => Setting::new(second, dice.rate(second)),
         },
-        built_at: dice.pick([0, 20_000 * DAY, 20_000 * DAY + period * 3 / 10]),
+        built_at: dice.date(),
         lockout: if main.0 != Kind::Concurrency && dice.one_in(6) {
             dice.span().min(DAY)
         } else {
@@ -72,6 +99,8 @@ struct Dice {
     rng: Rng,
     store: Store,
     period: Nanos,
+    /// The kind and the period of most fixed windows, if the case is about the calendar.
+    calendar: Option<(Kind, Nanos)>,
     scale: i128,
     kind: Kind,
     has_tiers: bool,
@@ -109,6 +138,9 @@ impl Dice {
             "block" => Verb::Block(who, self.span().min(DAY)),
             "hold" => Verb::Hold(who, cost),
             "settle" => Verb::Settle { nth, cost },
+            "lease" => Verb::Lease(who, cost * self.pick([1, 3])),
+            "spend" => Verb::Spend { nth, cost: self.pick([1, cost]) },
+            "return" => Verb::Return(nth),
             "volley" => Verb::Volley(who, self.rng.usize(2..60)),
             "top" => Verb::Top,
             "restart" => {
@@ -146,7 +178,6 @@ impl Dice {
         let setting = Setting::new(kind, quota);
         match arm {
             "quota" => Change::SetQuota(quota),
-
             "tier" if self.has_tiers => Change::SetTier(self.pick([1, 1, 2]), setting),
             "override" => Change::SetOverride(key, setting),
             "remove" => Change::RemoveOverride(key),
@@ -160,6 +191,12 @@ impl Dice {
     }
 
     fn rate_kind(&mut self) -> Kind {
+        if let Some((usual, _)) = self.calendar
+            && !self.one_in(4)
+        {
+            let other = Kind::Zoned(self.pick(ZONES));
+            return self.pick([usual, usual, usual, other, Kind::FixedWindow]);
+        }
         let leaky = Kind::Leaky { at_once: self.pick([1, 1, 3]) };
         // Redis has no warm-up, and the library's is too coarse for a millisecond.
         let has_warm_up = self.store == Store::Memory && self.period > MILLISECOND;
@@ -176,12 +213,17 @@ impl Dice {
             return Quota::per_second(count as u32);
         }
         if let Some(&earlier) = self.rng.choice(&self.quotas)
+            && Setting(kind, earlier).is_valid()
             && self.one_in(3)
         {
             return earlier;
         }
-        let period =
-            if self.one_in(4) { PERIODS[self.rng.usize(1..PERIODS.len())] } else { self.period };
+        let period = match (self.calendar.filter(|_| kind.is_fixed_window()), self.one_in(4)) {
+            (Some((_, usual)), false) => usual,
+            (Some(_), true) => self.pick(CALENDAR_PERIODS),
+            (None, false) => self.period,
+            (None, true) => PERIODS[self.rng.usize(1..PERIODS.len())],
+        };
         let burst = if self.one_in(3) { self.rng.i128(1..15 * self.scale) } else { count };
         let quota = Quota::new(count as u64, duration(period)).unwrap().with_burst(burst as u32);
         self.quotas.push(quota);
@@ -195,8 +237,17 @@ impl Dice {
         }
     }
 
+    fn date(&mut self) -> Nanos {
+        if self.calendar.is_none() {
+            return self.pick([0, 20_000 * DAY, 20_000 * DAY + self.period * 3 / 10]);
+        }
+        let eve = humantime::parse_rfc3339(&format!("{}T00:00:00Z", self.pick(EVES))).unwrap();
+        eve.duration_since(UNIX_EPOCH).unwrap().as_nanos() as Nanos + self.rng.i128(0..48) * HOUR
+    }
+
     fn span(&mut self) -> Nanos {
-        let span = self.period * self.pick([1, 1, 2, 2, 4, 5, 8, 10, 20, 30, 50]) / 20;
+        let period = self.calendar.map_or(self.period, |(_, period)| period);
+        let span = period * self.pick([1, 1, 2, 2, 4, 5, 8, 10, 20, 30, 50]) / 20;
         match self.rng.u8(..40) {
             0 => self.pick([30 * DAY, 5 * YEAR, 13 * YEAR, 19 * YEAR]),
             1..12 => self.rng.i128(0..span / self.store.tick()) * self.store.tick(),

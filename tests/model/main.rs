@@ -3,14 +3,17 @@
 //! - `verbs` says what can be asked, and `cases` makes sequences of that from a seed.
 //! - `reference` gives the right answers. It shares no code with the library.
 //! - `places` put the same verbs to the library, through its public API.
-//! - `run` compares the two, and shrinks a sequence on which they differ.
+//! - `run` compares the two, and shrinks a sequence on which they differ. `found` keeps some.
+//! - `adaptive` is a smaller model of its own, for a limit that no reference can predict.
 //!
 //! `MODEL_SECONDS=600` runs each place for that long on fresh seeds, and `MODEL_SEED=7` runs one case.
 //!
 //! A new verb is a variant of `Verb`, and an arm in `cases`, in `Model::apply` and in each place that
 //! has it. A new place is a `Place` and a test below.
 
+mod adaptive;
 mod cases;
+mod found;
 mod places;
 mod reference;
 mod run;

@@ -12,18 +12,25 @@ use crate::verbs::{Nanos, Setup, Store, Verb, YEAR};
 
 /// Within the range of a manual clock.
 const END_OF_TIME: Nanos = 190 * YEAR;
+/// The library counts waits of up to 16 years, and a verb can add some.
+const LONGEST_WAIT: Nanos = 15 * YEAR;
 
-pub fn agrees<P: Place>(store: Store, build: impl Fn(&Setup, &ManualClock) -> P) {
+/// The first `usual` seeds, unless the environment asks for others.
+pub fn seeds(usual: u64) -> impl Iterator<Item = u64> {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let (seeds, time) = match (number("MODEL_SEED"), number("MODEL_SECONDS")) {
         (Some(seed), _) => (seed..seed + 1, Duration::MAX),
         (_, Some(seconds)) => (fastrand::u64(..1 << 40)..u64::MAX, Duration::from_secs(seconds)),
-        _ => (0..if store == Store::Redis { 40 } else { 200 }, Duration::MAX),
+        _ => (0..usual, Duration::MAX),
     };
+    let started = Instant::now();
+    seeds.take_while(move |_| started.elapsed() < time)
+}
+
+pub fn agrees<P: Place>(store: Store, build: impl Fn(&Setup, &ManualClock) -> P) {
     let _runtime = enter_runtime();
-    let (started, mut cases, mut answers) = (Instant::now(), 0, 0);
-    let mut failures = Vec::new();
-    for seed in seeds.take_while(|_| started.elapsed() < time) {
+    let (mut cases, mut answers, mut failures) = (0, 0, Vec::new());
+    for seed in seeds(if store == Store::Redis { 40 } else { 200 }) {
         let (setup, verbs) = case(seed, store);
         match run(&build, &setup, &verbs) {
             Ok(compared) => (cases, answers) = (cases + 1, answers + compared),
@@ -31,11 +38,22 @@ pub fn agrees<P: Place>(store: Store, build: impl Fn(&Setup, &ManualClock) -> P)
         }
     }
     println!("{answers} answers agree in {cases} cases, and {} cases differ", failures.len());
-    let stories = failures.into_iter().take(3).map(|(seed, setup, verbs)| {
+    let stories = failures.into_iter().take(8).map(|(seed, setup, verbs)| {
         format!("MODEL_SEED={seed}\n{}\n", shrunk(&build, &setup, verbs))
     });
     let stories: String = stories.collect();
     assert!(stories.is_empty(), "\n{stories}");
+}
+
+/// Runs one case that is written out.
+#[track_caller]
+pub fn agrees_on<P: Place>(
+    build: impl Fn(&Setup, &ManualClock) -> P,
+    setup: Setup,
+    verbs: &[Verb],
+) {
+    let _runtime = enter_runtime();
+    run(&build, &setup, verbs).unwrap_or_else(|story| panic!("{setup:?}\n{story}"));
 }
 
 /// Drops verbs for as long as the case still fails, and describes what is left.
@@ -142,6 +160,9 @@ impl<P: Place> Run<P> {
             return Ok(false);
         };
         let [lenient, strict] = self.models.each_mut().map(|model| model.apply(verb));
+        if self.models[1].longest_wait() > LONGEST_WAIT {
+            return Err(Stop::TooCloseToCall);
+        }
         let is_vague = lenient.is_vague || strict.is_vague;
         let differ = |name| lenient.get(name) != strict.get(name);
         // The other limit is as tight, if it refills between the two models' times.

@@ -9,14 +9,25 @@ use tickgate::{Quota, Reason};
 pub type Nanos = i128;
 
 pub const SECOND: Nanos = 1_000_000_000;
-pub const DAY: Nanos = 86_400 * SECOND;
-pub const YEAR: Nanos = 365 * DAY;
+pub const HOUR: Nanos = 3_600 * SECOND;
+pub const DAY: Nanos = 24 * HOUR;
+/// As a quota's period: 30.44 days.
+pub const MONTH: Nanos = DAY * 3_044 / 100;
+pub const YEAR: Nanos = DAY * 36_525 / 100;
 pub const FOREVER: Nanos = u64::MAX as Nanos;
 pub const UNLIMITED: i128 = u64::MAX as i128;
 pub const KEYS: usize = 3;
 
 pub fn duration(span: Nanos) -> Duration {
     if span == FOREVER { Duration::MAX } else { Duration::from_nanos(span as u64) }
+}
+
+/// The calendar months that a quota's period stands for, if it does.
+pub fn months_in(period: Nanos) -> Option<i128> {
+    [(MONTH, 1), (YEAR, 12)]
+        .into_iter()
+        .find(|unit| period % unit.0 == 0)
+        .map(|(unit, months)| period / unit * months)
 }
 
 /// Where the budgets are kept.
@@ -37,9 +48,15 @@ impl Store {
 pub enum Kind {
     Gcra,
     Stepped,
-    Leaky { at_once: i128 },
-    WarmUp { over: Nanos },
+    Leaky {
+        at_once: i128,
+    },
+    WarmUp {
+        over: Nanos,
+    },
     FixedWindow,
+    /// A fixed window in a time zone.
+    Zoned(Zone),
     SlidingWindow,
     SlidingLog,
     Concurrency,
@@ -47,7 +64,32 @@ pub enum Kind {
 
 impl Kind {
     pub fn has_burst(self) -> bool {
-        !matches!(self, Self::FixedWindow | Self::SlidingWindow | Self::SlidingLog)
+        !self.is_fixed_window() && !matches!(self, Self::SlidingWindow | Self::SlidingLog)
+    }
+
+    pub fn is_fixed_window(self) -> bool {
+        matches!(self, Self::FixedWindow | Self::Zoned(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Zone {
+    NewYork,
+    Havana,
+    Berlin,
+    Sydney,
+    Kathmandu,
+}
+
+impl Zone {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NewYork => "America/New_York",
+            Self::Havana => "America/Havana",
+            Self::Berlin => "Europe/Berlin",
+            Self::Sydney => "Australia/Sydney",
+            Self::Kathmandu => "Asia/Kathmandu",
+        }
     }
 }
 
@@ -59,6 +101,15 @@ impl Setting {
     pub fn new(kind: Kind, quota: Quota) -> Self {
         let is_read = kind.has_burst() || quota == Quota::unlimited();
         Self(kind, if is_read { quota } else { quota.with_burst(quota.count() as u32) })
+    }
+
+    /// A zone needs whole days. The model has periods of over a day only for fixed windows.
+    pub fn is_valid(&self) -> bool {
+        let period = self.1.period().as_nanos() as Nanos;
+        match self.0 {
+            Kind::Zoned(_) => period >= DAY || self.1.count() == 0 || self.1 == Quota::unlimited(),
+            kind => period <= DAY || kind == Kind::FixedWindow,
+        }
     }
 }
 
@@ -97,6 +148,11 @@ impl Config {
             Change::SetShadow(shadow) => new.shadow = shadow,
         }
         new
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.base.is_valid()
+            && self.tiers.values().chain(self.overrides.values()).all(Setting::is_valid)
     }
 
     /// A rules file names one algorithm for a limit, its tiers and its overrides.
@@ -175,6 +231,15 @@ pub enum Verb {
         nth: usize,
         cost: i128,
     },
+    /// Makes a lease with this batch.
+    Lease(Who, i128),
+    /// A check on a lease.
+    Spend {
+        nth: usize,
+        cost: i128,
+    },
+    /// Drops a lease.
+    Return(usize),
     /// `try_permit`, held until `Finish`.
     Permit(Who, i128),
     /// Asks both limits as one, for work that ends at once.
@@ -222,6 +287,7 @@ impl Verb {
             | Self::Volley(who, _)
             | Self::Block(who, _)
             | Self::Hold(who, _)
+            | Self::Lease(who, _)
             | Self::Permit(who, _)
             | Self::Request(who, _)
             | Self::Start(who, _)

@@ -276,6 +276,10 @@ impl Place for Library {
                 outstanding.tabs.push(Box::new(|cost| tab.settle(cost)));
                 answer
             }),
+            Verb::Lease(who, batch) => {
+                outstanding.leases.push(call!(self, who, lease(batch as u64)));
+                Ok(Answer::DONE)
+            }
             Verb::Permit(who, cost) => call!(self, who, try_permit(cost as u64)).map(|permit| {
                 let answer = allowed(permit.allowed());
                 outstanding.hold(permit);

@@ -71,6 +71,10 @@ fn algorithm(Setting(kind, quota): Setting) -> Algorithm {
         Kind::Leaky { at_once } => LeakyBucket::new(quota).at_once(at_once as u64).into(),
         Kind::WarmUp { over } => WarmUp::new(quota, duration(over)).into(),
         Kind::FixedWindow => FixedWindow::new(quota).into(),
+        #[cfg(feature = "calendar")]
+        Kind::Zoned(zone) => FixedWindow::new(quota).in_zone(zone.name()).unwrap().into(),
+        #[cfg(not(feature = "calendar"))]
+        Kind::Zoned(_) => unreachable!("no case has a zone"),
         Kind::SlidingWindow => SlidingWindow::new(quota).into(),
         Kind::SlidingLog => SlidingLog::new(quota).into(),
         Kind::Concurrency if quota == Quota::unlimited() => quota.into(),

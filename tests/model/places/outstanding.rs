@@ -1,4 +1,4 @@
-//! The clock, and what a place has handed out for later: reservations, work in flight, waiters.
+//! The clock, and what a place has handed out for later: reservations, leases, work, waiters.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::UNIX_EPOCH;
 
-use tickgate::{Denied, ManualClock, Permit};
+use tickgate::{Denied, Lease, ManualClock, Permit};
 
 use super::refused;
 use crate::verbs::{Answer, Nanos, Verb, duration, take_nth};
@@ -22,6 +22,7 @@ pub struct Outstanding {
     pub tabs: Vec<Box<dyn FnOnce(u64)>>,
     /// Each ends a piece of work, and is told whether that earns a refund.
     pub held: Vec<Box<dyn FnOnce(bool)>>,
+    pub leases: Vec<Lease>,
     waiters: Vec<Task<Acquired>>,
 }
 
@@ -58,6 +59,13 @@ impl Outstanding {
             }
             Verb::Finish { nth, refund } => take_nth(&mut self.held, nth)(refund),
             Verb::Settle { nth, cost } => take_nth(&mut self.tabs, nth)(cost as u64),
+            Verb::Spend { nth, cost } => {
+                let mut lease = take_nth(&mut self.leases, nth);
+                let answer = lease.check_n(cost as u64).map_or_else(refused, |()| Answer::DONE);
+                self.leases.push(lease);
+                return Some(answer);
+            }
+            Verb::Return(nth) => drop(take_nth(&mut self.leases, nth)),
             Verb::Abandon(nth) => drop(take_nth(&mut self.waiters, nth)),
             Verb::Poll => return Some(self.poll()),
             _ => return None,

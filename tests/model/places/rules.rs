@@ -173,6 +173,7 @@ fn limit(setting: Setting) -> String {
         Kind::Leaky { at_once } => format!("'leaky_bucket'\nat_once = {at_once}\nmax_wait = '0s'"),
         Kind::WarmUp { over } => format!("'warm_up'\nwarm_up = {}", time(over)),
         Kind::FixedWindow => "'fixed_window'".into(),
+        Kind::Zoned(zone) => format!("'fixed_window'\ntime_zone = '{}'", zone.name()),
         Kind::SlidingWindow => "'sliding_window'".into(),
         Kind::SlidingLog => "'sliding_log'".into(),
     };

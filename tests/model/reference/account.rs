@@ -4,9 +4,11 @@
 use tickgate::{Quota, Reason};
 
 use super::Lean;
+use super::calendar::Calendar;
 use crate::verbs::{DAY, Kind, Nanos, Setting, Store, UNLIMITED};
 
-/// Parts of a token. Every period divides a day, so every rate is a whole number of them a nanosecond.
+/// Parts of a token. Outside the calendar every period divides a day, so a rate is a whole number of
+/// them a nanosecond.
 pub type Parts = i128;
 pub const TOKEN: Parts = DAY;
 
@@ -19,6 +21,7 @@ pub struct Account {
     pub count: i128,
     pub period: Nanos,
     pub burst: i128,
+    pub calendar: Option<Calendar>,
     pub lean: Lean,
     pub state: State,
 }
@@ -76,7 +79,8 @@ impl Account {
             Kind::SlidingLog => State::Log(Vec::new()),
             _ => State::Bucket { paid_at: 0, warmth: 0.0 },
         };
-        Self { setting, kind, count, period, burst, lean, state }
+        let calendar = Calendar::of(setting).filter(|_| state != State::Uncounted);
+        Self { setting, kind, count, period, burst, calendar, lean, state }
     }
 
     /// Whether the two give the same answers, even if their settings are spelled differently.
@@ -108,7 +112,11 @@ impl Account {
 
     /// All that the rate has given since the epoch.
     pub fn issued(&self, at: Nanos) -> Parts {
-        self.rate() * if self.is_continuous() { at } else { at - at % self.period }
+        match self.calendar {
+            Some(calendar) => self.count * TOKEN * calendar.index(at),
+            None if self.is_continuous() => self.rate() * at,
+            None => self.rate() * (at - at % self.period),
+        }
     }
 
     /// The most that passes with no wait.

@@ -62,7 +62,9 @@ impl Account {
         if let State::Permits(_) = self.state {
             return Self { state: self.state.clone(), ..new };
         }
-        if self.is_like(&new) && matches!(self.state, State::Windows(_)) {
+        if self.is_like(&new)
+            && (matches!(self.state, State::Windows(_)) || self.calendar.is_some())
+        {
             return Self { state: self.state.clone(), ..new };
         }
         let carry = self.carry(&new, now);

@@ -1,8 +1,10 @@
 //! The right answer to each verb, in exact numbers and with no concern for speed.
 
 mod account;
+mod calendar;
 mod carry;
 mod key;
+mod lease;
 mod limit;
 mod waiting;
 
@@ -13,6 +15,7 @@ use tickgate::{Quota, Reason};
 use crate::verbs::*;
 use account::{Account, TOKEN};
 use key::{Charge, Key};
+use lease::Lease;
 use limit::Limit;
 use waiting::Waiter;
 
@@ -50,6 +53,7 @@ pub struct Model {
     held: Vec<Held>,
     /// With no charge if shadow mode let the estimate through.
     tabs: Vec<(Who, Option<Charge>)>,
+    leases: Vec<Lease>,
     waiters: Vec<Waiter>,
     /// Since when nothing but time has changed for the first waiter.
     front_since: Nanos,
@@ -92,6 +96,7 @@ impl Model {
             reservations: Vec::new(),
             held: Vec::new(),
             tabs: Vec::new(),
+            leases: Vec::new(),
             waiters: Vec::new(),
             front_since: now,
         }
@@ -106,12 +111,30 @@ impl Model {
         self.main.look(who, self.now).wait(self.now, cost)
     }
 
+    /// How long the slowest calendar window takes to refill, with a period for each waiter.
+    pub fn longest_wait(&self) -> Nanos {
+        let accounts = self.main.keys.iter().map(|key| &key.account);
+        let periods =
+            |it: &Account| it.spent(self.now) / TOKEN / it.count + self.waiters.len() as i128;
+        accounts
+            .filter(|it| it.calendar.is_some())
+            .map(|it| periods(it) * it.period)
+            .max()
+            .unwrap_or(0)
+    }
+
     /// Whether `verb` can be done now, and has one right answer.
     pub fn defines(&self, verb: &Verb) -> bool {
         let has_rate = |who| self.main.look(who, self.now).account.burst > 0;
         let is_defined = match *verb {
             Verb::Cancel(_) => !self.reservations.is_empty(),
             Verb::Finish { .. } => !self.held.is_empty(),
+            Verb::Spend { .. } | Verb::Return(_) => !self.leases.is_empty(),
+            Verb::Change(change) => self.main.config.changed(change).is_valid(),
+            Verb::Reload(ref changes) => self.main.config.reloaded(changes).is_valid(),
+            Verb::Restart { quota: Some(quota), .. } => {
+                self.main.config.changed(Change::SetQuota(quota)).is_valid()
+            }
             Verb::Abandon(_) | Verb::Poll => !self.waiters.is_empty(),
             Verb::Acquire { .. } => !self.main.config.shadow,
             Verb::Hold(..) | Verb::Volley(..) => !self.gives_permits(),
@@ -150,8 +173,10 @@ impl Model {
             Verb::Approach { .. } => unreachable!("a run turns it into `Advance`"),
             Verb::Peek(who) => return self.main.look(who, now).budget(now),
             Verb::PeekSecond => return self.second.keys[0].budget(now),
-            Verb::Check(_, 1..) | Verb::Reserve { cost: 1.., .. } if self.gives_permits() => {
-                return self.shadowed(Answer::of(Outcome::Refused(Reason::NeedsPermit)));
+            Verb::Check(who, cost) | Verb::Reserve { who, cost, .. }
+                if cost > 0 && self.gives_permits() =>
+            {
+                return self.check(who, cost).0;
             }
             Verb::Check(who, cost)
                 if self.waiters.iter().any(|waiter| waiter.who.key == who.key) =>
@@ -159,7 +184,7 @@ impl Model {
                 let reason = self.main.look(who, now).refusal(now, cost, false);
                 return Answer::of(Outcome::Refused(reason));
             }
-            Verb::Check(who, cost) => return self.take(who, cost, 0).0,
+            Verb::Check(who, cost) => return self.check(who, cost).0,
             Verb::Reserve { who, cost, max_wait } => return self.reserve(who, cost, max_wait),
             Verb::Cancel(nth) => return Answer::whether(self.cancel(nth)),
             Verb::Charge(..) if self.gives_permits() => return Answer::whether(false),
@@ -184,6 +209,9 @@ impl Model {
                 }
                 (_, None) => {}
             },
+            Verb::Lease(who, batch) => self.lease(who, batch),
+            Verb::Spend { nth, cost } => return self.spend_lease(nth, cost),
+            Verb::Return(nth) => self.return_lease(nth),
             Verb::Reset(who) => self.edit(who.key).reset(),
             Verb::Permit(who, cost) => {
                 let (answer, wait) = self.take(who, cost, 0);
@@ -258,7 +286,7 @@ impl Model {
         while !self.held.is_empty() {
             self.finish(0, false);
         }
-        (self.reservations, self.tabs) = Default::default();
+        (self.reservations, self.tabs, self.leases) = Default::default();
         if self.main.config.shadow {
             self.main.keys.iter_mut().for_each(|key| key.cut_debt(self.now, self.lockout));
         }
@@ -281,6 +309,14 @@ impl Model {
             }
             _ => answer,
         }
+    }
+
+    /// As `take`, with no wait, for a caller that can hold no permit.
+    fn check(&mut self, who: Who, cost: i128) -> (Answer, Option<Nanos>) {
+        if cost > 0 && self.gives_permits() {
+            return (self.shadowed(Answer::of(Outcome::Refused(Reason::NeedsPermit))), None);
+        }
+        self.take(who, cost, 0)
     }
 
     /// Spends `cost` at the first instant at which it fits, and gives the wait if it did.

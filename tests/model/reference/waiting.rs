@@ -28,6 +28,8 @@ impl Model {
             | Verb::Restart { .. }
             | Verb::Cancel(_)
             | Verb::Settle { .. }
+            | Verb::Spend { .. }
+            | Verb::Return(_)
             | Verb::Flood { .. } => false,
             // A change may refuse a waiter that it leaves no hope, at once or in its turn.
             Verb::Change(_) => self.waiters.len() == 1 && front.max_wait == FOREVER,
