@@ -60,7 +60,7 @@ pub(crate) async fn all_on_tokio(
     conclude(asks, &outcomes, &unqueued, max_wait)
 }
 
-fn all_on_thread(asks: &mut [Ask<'_>], max_wait: Duration) -> Result<Summary, Denied> {
+pub(crate) fn all_on_thread(asks: &mut [Ask<'_>], max_wait: Duration) -> Result<Summary, Denied> {
     let max_wait = nanos(max_wait);
     if let Some(summary) = all_at_once(asks, max_wait) {
         return layers::report(asks, Ok(summary));

@@ -1,6 +1,7 @@
 //! One request's asks of the limits that apply to it, and the ways to decide them.
 
 use std::any::Any;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -10,11 +11,11 @@ use super::limit::RequestLimit;
 use super::set::LimitSet;
 use super::store::either;
 use crate::algorithm::{Op, Verdict};
-use crate::limiter::{Ask, BudgetRef, Summary, layers};
+use crate::limiter::{Ask, BudgetRef, Summary, acquire, layers};
 #[cfg(feature = "redis")]
 use crate::redis::{self, SharedAsk};
 use crate::time::Nanos;
-use crate::{Denied, Reason};
+use crate::{Denied, Permit, Reason};
 
 /// A request to which more local limits apply allocates.
 const ON_STACK: usize = 8;
@@ -196,8 +197,8 @@ impl<'a> Asks<'a> {
                 )
                 .await;
             }
-            let max_wait = std::time::Duration::from_nanos(self.longest_wait);
-            crate::limiter::acquire::all_on_tokio(&mut self.local, max_wait).await
+            let max_wait = Duration::from_nanos(self.longest_wait);
+            acquire::all_on_tokio(&mut self.local, max_wait).await
         });
         // Only a request that a limit holds takes a place in the queues.
         let until_held = std::future::poll_fn(|context| match deciding.as_mut().poll(context) {
@@ -207,20 +208,20 @@ impl<'a> Asks<'a> {
         if let Poll::Ready(decided) = until_held.await {
             return with_shadowed(decided, shadowed);
         }
-        let mut places = Vec::new();
-        for &(bit, queue) in &self.queues {
-            match crate::Permit::try_new(queue, 1) {
-                Ok(place) => places.push(place),
-                Err(full) => {
-                    self.queue_full = bit;
-                    let refusal = Verdict::refused(Reason::QueueFull, full.limit(), None);
-                    if let Some((_, limit)) = self.set.each(bit).next() {
-                        limit.store.reporting().answer(refusal)?;
-                    }
-                }
-            }
-        }
+        let _places = take_places(self.set, &self.queues, &mut self.queue_full)?;
         with_shadowed(deciding.await, shadowed)
+    }
+
+    /// As `acquire`, for local limits that have their keys.
+    #[cfg(feature = "rules")]
+    pub(crate) fn acquire_blocking(&mut self) -> Result<Summary, Denied> {
+        if self.longest_wait == 0 {
+            return self.decide();
+        }
+        let is_held = !self.queues.is_empty() && layers::look(&mut self.local).is_some();
+        let queues = if is_held { &*self.queues } else { &[] };
+        let _places = take_places(self.set, queues, &mut self.queue_full)?;
+        acquire::all_on_thread(&mut self.local, Duration::from_nanos(self.longest_wait))
     }
 
     /// `Ok` has the refusal of a limit in shadow mode, if there was one.
@@ -243,6 +244,28 @@ impl<'a> Asks<'a> {
     pub(super) fn shared_limits(&self) -> impl Iterator<Item = &'a RequestLimit> + use<'a> {
         self.set.each(self.asked & self.set.shared).map(|(_, limit)| limit)
     }
+}
+
+/// Takes a place in each bounded queue, or notes in `queue_full` the limit whose queue has none.
+fn take_places(
+    set: &LimitSet,
+    queues: &[(u64, BudgetRef<'_>)],
+    queue_full: &mut u64,
+) -> Result<Vec<Permit>, Denied> {
+    let mut places = Vec::new();
+    for &(bit, queue) in queues {
+        match Permit::try_new(queue, 1) {
+            Ok(place) => places.push(place),
+            Err(full) => {
+                *queue_full = bit;
+                let refusal = Verdict::refused(Reason::QueueFull, full.limit(), None);
+                if let Some((_, limit)) = set.each(bit).next() {
+                    limit.store.reporting().answer(refusal)?;
+                }
+            }
+        }
+    }
+    Ok(places)
 }
 
 /// With no other limit to refuse, there is no need to look before charging.

@@ -43,7 +43,7 @@ pub use builder::RulesBuilder;
 pub use caller::Caller;
 pub use error::CheckError;
 pub use explain::Explanation;
-pub use named::NamedLimit;
+pub use named::{NamedLimit, NamedReservation};
 pub use pass::Pass;
 use plan::Plan;
 use reload::{InForce, Sets};

@@ -23,7 +23,7 @@ pin_project_lite::pin_project! {
 
 impl<T> ThrottledIo<T> {
     #[track_caller]
-    pub(super) fn new(io: T, budget: BudgetRef<'_>) -> Self {
+    pub(crate) fn new(io: T, budget: BudgetRef<'_>) -> Self {
         Self { io, reads: Pacer::new(budget), writes: Pacer::new(budget) }
     }
 

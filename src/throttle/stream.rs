@@ -24,7 +24,7 @@ pin_project_lite::pin_project! {
 
 impl<S: Stream> ThrottledStream<S> {
     #[track_caller]
-    pub(super) fn new(items: S, budget: BudgetRef<'_>) -> Self {
+    pub(crate) fn new(items: S, budget: BudgetRef<'_>) -> Self {
         Self { items, next: None, pacer: Pacer::new(budget) }
     }
 }

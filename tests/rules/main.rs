@@ -5,6 +5,7 @@ mod format;
 mod matching;
 mod metrics;
 mod mutated;
+mod named;
 mod on_call;
 mod reload;
 mod restart;

@@ -108,7 +108,10 @@ async fn a_named_limit_shares_its_budgets_with_requests_through_reloads() {
     limit.hold("alice", 5).await.unwrap().settle(2);
     assert_eq!(remaining(&rules, ALICE), 4);
     assert_eq!(limit.tier("pro").peek("alice").await.unwrap().remaining(), 44);
-    assert_eq!(limit.reserve("alice", 5, Duration::MAX).await.unwrap(), Duration::from_secs(8_640));
+    let slot = limit.reserve("alice", 5, Duration::MAX).await.unwrap();
+    assert_eq!(slot.delay(), Duration::from_secs(8_640));
+    assert!(slot.cancel().await);
+    assert_eq!(remaining(&rules, ALICE), 4);
 
     limit.block_for("bob", Duration::from_secs(60)).await.unwrap();
     assert_eq!(refusal(&rules, crate::support::BOB).reason(), Reason::Blocked);

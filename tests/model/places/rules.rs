@@ -64,7 +64,7 @@ impl RulesFile {
             // It answers with the delay alone.
             Verb::Reserve { cost, max_wait, .. } if !self.config.shadow => {
                 let delay = limit.reserve(key, cost as u64, duration(max_wait)).await;
-                delay.map(|delay| Answer::DONE.with("delay", delay.as_nanos() as i128))
+                delay.map(|slot| Answer::DONE.with("delay", slot.delay().as_nanos() as i128))
             }
             Verb::Hold(_, cost) if !self.config.shadow => {
                 limit.hold(key, cost as u64).await.map(|tab| {

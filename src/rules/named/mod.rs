@@ -1,12 +1,17 @@
 //! One limit of the rules, with a limiter's verbs.
 
+mod local;
+mod reservation;
+
 use std::sync::Arc;
 use std::time::Duration;
+
+pub use reservation::NamedReservation;
 
 use super::{CheckError, Pass, Rules};
 use crate::request::{Asks, LimitSet, RequestKey, RequestLimit, RequestTab, either};
 use crate::time::nanos;
-use crate::{Algorithm, Budget, ConfigError, Quota, TopKey};
+use crate::{Algorithm, Budget, ConfigError, Quota};
 
 /// One limit of the rules, local or shared, as it stands at each call.
 ///
@@ -14,7 +19,9 @@ use crate::{Algorithm, Budget, ConfigError, Quota, TopKey};
 /// has it: `2001:db8::7` reaches the client that has that address. Join the parts of a key with `|`.
 ///
 /// The verbs go straight to the key's budget, past the limit's conditions and the hooks. Each one
-/// fails if the key has the wrong form, or a reload has removed the limit.
+/// fails if the key has the wrong form, or a reload has removed the limit. Those that a
+/// `SharedLimiter` lacks, such as [`lease`](Self::lease), fail on a shared limit. To check several
+/// limits at once, list them in a resource.
 ///
 /// ```
 /// use tickgate::rules::{Caller, Rules};
@@ -94,20 +101,35 @@ impl NamedLimit {
         self.ask(self.find(key)?, cost, max_wait, false).await
     }
 
-    /// Charges `cost` for the first moment at which it fits, and tells how far off that is.
-    pub async fn reserve(
+    /// As [`acquire`](Self::acquire), with a future that borrows nothing, to spawn or to keep.
+    #[cfg(feature = "tokio")]
+    pub fn acquire_owned<'a>(
+        &self,
+        key: impl Into<RequestKey<'a>>,
+        cost: u64,
+    ) -> std::pin::Pin<Box<dyn Future<Output = Result<Pass, CheckError>> + Send>> {
+        let (limit, key) = (self.clone(), key.into().into_owned());
+        Box::pin(async move { limit.acquire(key, cost).await })
+    }
+
+    /// Takes `count` permits, which the pass holds. It is [`check_n`](Self::check_n) by a limiter's name.
+    pub async fn try_permit(
         &self,
         key: impl Into<RequestKey<'_>>,
-        cost: u64,
+        count: u64,
+    ) -> Result<Pass, CheckError> {
+        self.check_n(key, count).await
+    }
+
+    /// Waits for `count` permits. It is [`acquire_within`](Self::acquire_within) by a limiter's name.
+    #[cfg(feature = "tokio")]
+    pub async fn acquire_permit(
+        &self,
+        key: impl Into<RequestKey<'_>>,
+        count: u64,
         max_wait: Duration,
-    ) -> Result<Duration, CheckError> {
-        let found = self.find(key)?;
-        let (limit, tier, key) = self.open(&found);
-        Ok(either!(
-            &limit.store,
-            local => crate::Reservation::new(local.budget(tier, key), cost, max_wait)?.delay(),
-            shared => shared.in_tier(tier).reserve(key, cost, max_wait).await?.delay(),
-        ))
+    ) -> Result<Pass, CheckError> {
+        self.acquire_within(key, count, max_wait).await
     }
 
     /// Checks an estimated cost, to be settled later.
@@ -191,18 +213,6 @@ impl NamedLimit {
         ))
     }
 
-    /// Up to `count` keys of a local limit: the blocked ones, and then those that have spent most.
-    /// Text needs [`remember_keys`](super::RulesBuilder::remember_keys). It visits every key, so keep
-    /// it off async threads.
-    pub fn top(&self, count: usize) -> Result<Vec<TopKey<RequestKey<'static>>>, CheckError> {
-        let error = || {
-            ConfigError::new(
-                "a shared limit cannot list its keys, since Redis has only their digests",
-            )
-        };
-        Ok(self.set()?.limits[0].store.local().ok_or_else(error)?.top(count))
-    }
-
     /// The limit's own quota, before any tier or override.
     pub fn quota(&self) -> Result<Quota, CheckError> {
         Ok(self.set()?.limits[0].store.algorithm().quota)
@@ -210,7 +220,13 @@ impl NamedLimit {
 
     /// Changes the limit's own quota in this process, until the next reload.
     pub fn set_quota(&self, quota: Quota) -> Result<(), CheckError> {
-        Ok(self.set()?.limits[0].store.reconfigure(quota.into())?)
+        self.reconfigure(quota)
+    }
+
+    /// As [`set_quota`](Self::set_quota), for a quota, another algorithm, or a new
+    /// [`Concurrency`](crate::Concurrency) limit.
+    pub fn reconfigure(&self, setting: impl Into<Algorithm>) -> Result<(), CheckError> {
+        Ok(self.set()?.limits[0].store.reconfigure(setting.into())?)
     }
 
     /// Turns shadow mode on or off in this process, until the next reload.
@@ -242,15 +258,26 @@ impl NamedLimit {
         max_wait: Duration,
         is_estimate: bool,
     ) -> Result<Pass, CheckError> {
-        let (limit, tier, key) = self.open(&found);
-        let mut asks = Asks::new(&found.0);
-        asks.is_estimate = is_estimate;
-        asks.add((1, limit), tier, key, cost, nanos(max_wait));
+        let mut asks = self.asks(&found, cost, max_wait, is_estimate);
         #[cfg(feature = "tokio")]
         let summary = asks.acquire().await?;
         #[cfg(not(feature = "tokio"))]
         let summary = asks.decide()?;
         Ok(Pass::new(summary, &mut asks))
+    }
+
+    fn asks<'a>(
+        &'a self,
+        found: &'a Found,
+        cost: u64,
+        max_wait: Duration,
+        is_estimate: bool,
+    ) -> Asks<'a> {
+        let (limit, tier, key) = self.open(found);
+        let mut asks = Asks::new(&found.0);
+        asks.is_estimate = is_estimate;
+        asks.add((1, limit), tier, key, cost, nanos(max_wait));
+        asks
     }
 
     fn set(&self) -> Result<Arc<LimitSet>, CheckError> {
