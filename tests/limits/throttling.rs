@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use tickgate::{Algorithm, Concurrency, LeakyBucket, Limiter, Quota, SlidingLog};
+use tickgate::{Algorithm, Clock, Concurrency, LeakyBucket, Limiter, Quota, SlidingLog};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
@@ -115,6 +115,45 @@ async fn a_transfer_follows_its_quota_down_to_a_pause_and_up_again() {
             limiter.set_quota(Quota::per_second(rate));
             sleep(ms(6_500)).await;
             assert_near(upload.bytes_in(secs(3)).await, 3 * u64::from(rate), algorithm);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_striped_limiter_keeps_to_each_quota() {
+    let builder = Limiter::builder(quota("1GB/s")).clock(Clock::tokio());
+    let limiter = builder.striped(true).build();
+    // Small enough to come from a stripe; larger than a burst; and mostly given back.
+    let shapes = [(16, usize::MAX), (1 << 21, usize::MAX), (50_000, 3_000)];
+    for (buffer, most) in shapes {
+        limiter.set_quota(quota("1kB/s"));
+        let upload = Upload::start(&limiter, buffer, most);
+        for rate in [200_000, 2_000, 0, 100_000] {
+            limiter.set_quota(Quota::per_second(rate));
+            sleep(ms(1_500)).await;
+            assert_near(upload.bytes_in(secs(2)).await, 2 * u64::from(rate), (buffer, most));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_block_pauses_a_transfer_until_it_ends_or_is_lifted() {
+    let rate = quota("1MB/s");
+    let striped = Limiter::builder(rate).clock(Clock::tokio()).striped(true).build();
+    for (nth, limiter) in rates(rate).map(|it| direct(it).clone()).chain([striped]).enumerate() {
+        let upload = Upload::start(&limiter, 1 << 21, usize::MAX);
+        for is_lifted in [false, true] {
+            sleep(ms(2_505)).await;
+            limiter.block_for(if is_lifted { HOUR } else { secs(5) });
+            assert_eq!(upload.bytes_in(ms(4_999)).await, 0, "{nth}");
+            if is_lifted {
+                limiter.reset();
+            }
+            // The pause has saved up one burst and no more.
+            let resumed = upload.bytes_in(ms(500)).await;
+            assert!((1..=2_000_000).contains(&resumed), "{resumed}: {nth}");
+            sleep(secs(6)).await;
+            assert_near(upload.bytes_in(secs(3)).await, 3_000_000, nth);
         }
     }
 }
