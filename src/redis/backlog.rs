@@ -25,6 +25,8 @@ pub(super) struct Backlog {
     set_aside: Vec<(Arc<Plan>, Spending)>,
     admitted: Unsent,
     charged: Unsent,
+    /// When the latest of those two was spent.
+    pub(super) spent_at: Nanos,
     pub(super) blocked_until: Nanos,
     pub(super) locked_until: Nanos,
 }
@@ -46,6 +48,7 @@ impl Backlog {
             set_aside: Vec::new(),
             admitted: Unsent::default(),
             charged: Unsent::default(),
+            spent_at: 0,
             blocked_until: 0,
             locked_until: 0,
         })

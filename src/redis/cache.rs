@@ -41,6 +41,8 @@ struct Shard {
 pub(super) struct CacheEntry {
     pub(super) view: Option<View>,
     pub(super) blocked_until: Nanos,
+    /// The earliest that a `block_for` can end. Unlike a lockout, it holds back those who have reserved.
+    pub(super) block_for_until: Nanos,
     /// The permits that this server holds.
     pub(super) held: u64,
     pub(super) lease: Option<Box<Lease>>,
@@ -164,6 +166,11 @@ impl CacheEntry {
     pub(super) fn block_end(&self) -> Nanos {
         let local = |backlog: &Backlog| backlog.blocked_until.max(backlog.locked_until);
         self.blocked_until.max(self.backlog.as_deref().map_or(0, local))
+    }
+
+    /// As `block_end`, with no lockout counted.
+    pub(super) fn block_for_end(&self) -> Nanos {
+        self.block_for_until.max(self.backlog.as_ref().map_or(0, |backlog| backlog.blocked_until))
     }
 
     /// How much is lost by forgetting it: mostly the share of its budget that is spent. Infinite

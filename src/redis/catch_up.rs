@@ -31,16 +31,20 @@ pub(super) fn send_first(limit: &Arc<Limit>, subject: &Subject) {
 }
 
 fn send(limit: &Limit, subject: &Subject) -> Vec<(Subject, Verb, Pending)> {
-    let verbs = limit.cache.find(subject.id, |entry| {
+    let now = limit.now();
+    let taken = limit.cache.find(subject.id, |entry| {
         // The block holds here while Redis is being told.
-        entry.blocked_until = entry.block_end();
-        entry.backlog.as_mut().map(|backlog| backlog.take(limit.when_down, limit.now()))
+        (entry.blocked_until, entry.block_for_until) = (entry.block_end(), entry.block_for_end());
+        entry.backlog.as_mut().map(|it| (it.take(limit.when_down, now), it.spent_at))
     });
+    let (verbs, spent_at) = taken.flatten().unwrap_or_default();
     let submit = |(subject, verb): (Subject, Verb)| {
-        let pending = limit.connection.submit(limit.request(&subject, verb.clone()));
-        (subject, verb, pending)
+        let mut request = limit.request(&subject, verb.clone());
+        // If this spending runs the key out, the lockout began when it was spent.
+        request.lockout = request.lockout.saturating_sub(now.saturating_sub(spent_at));
+        (subject, verb, limit.connection.submit(request))
     };
-    verbs.into_iter().flatten().flatten().map(submit).collect()
+    verbs.into_iter().map(submit).collect()
 }
 
 /// Puts the verb back in the backlog if it surely did not run.

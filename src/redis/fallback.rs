@@ -184,6 +184,7 @@ fn note_spent(
 ) {
     let backlog = entry.backlog(subject);
     backlog.add(verb);
+    backlog.spent_at = now;
     let is_empty = verdict.remaining() == 0;
     // A verdict does not show debt.
     let with_debt = backlog.spending.at(&subject.plan, now).saturating_add(verb.spends());

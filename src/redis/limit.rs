@@ -140,9 +140,9 @@ impl Limit {
                     }
                     kept => *kept = Some(view),
                 }
-                let is_blocked = reply.blocked_for > 0;
-                entry.blocked_until =
-                    if is_blocked { now.saturating_add(reply.blocked_for) } else { 0 };
+                let end = |from: Nanos, left| if left > 0 { from.saturating_add(left) } else { 0 };
+                entry.blocked_until = end(now, reply.blocked_for);
+                entry.block_for_until = end(reply.sent, reply.block_for_left);
             }
             if let Some(lease) = entry.lease.as_mut().filter(|_| !matches!(verb, Verb::Take { .. }))
             {

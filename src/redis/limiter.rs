@@ -150,7 +150,8 @@ impl SharedLimiter {
     pub async fn reset(&self, key: impl SharedKey) -> Result<(), RedisError> {
         let (limit, subject) = (self.limit(), self.tier.subject(key));
         limit.cache.find(subject.id, |entry| {
-            (entry.view, entry.backlog, entry.blocked_until) = (None, None, 0);
+            (entry.view, entry.backlog) = (None, None);
+            (entry.blocked_until, entry.block_for_until) = (0, 0);
             entry.spare_slots.clear();
         });
         Call::run(limit, &subject, Verb::Reset).await.map(drop)

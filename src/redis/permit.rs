@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use super::call::Call;
 use super::limit::Limit;
@@ -87,8 +88,11 @@ impl Held {
 impl Permit {
     async fn renew(self: Arc<Self>, mut is_known: bool) {
         let often = Duration::from_nanos(self.limit.permit_timeout / 3);
+        // A new socket may lead to a Redis that has restarted or taken over, and lacks the permit.
+        let mut reconnected = self.limit.connection.next_socket();
         loop {
-            tokio::time::sleep(if is_known { often } else { often.min(RETRY_EVERY) }).await;
+            _ = timeout(if is_known { often } else { often.min(RETRY_EVERY) }, reconnected).await;
+            reconnected = self.limit.connection.next_socket();
             is_known = match self.start_renewal() {
                 Some(mut call) => call.reply().await.is_ok(),
                 None => false,

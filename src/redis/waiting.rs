@@ -85,11 +85,11 @@ async fn give_up(asks: &mut [SharedAsk<'_>], is_chosen: impl Fn(usize, &SharedAs
     round::take_back(chosen.into_iter()).await;
 }
 
-/// Whether the key was blocked while the request waited `delay` for its slot.
+/// Whether the key got a `block_for` while the request waited `delay` for its slot. A lockout does
+/// not count, since this request or one behind it may have begun it.
 async fn is_blocked(ask: &SharedAsk<'_>, delay: Nanos) -> bool {
     let limit = ask.limit();
-    // A lockout may be the one that this very request began.
-    if ask.due == 0 || limit.lockout.load(Relaxed) > 0 {
+    if ask.due == 0 {
         return false;
     } else if delay >= LONG_WAIT {
         let mut subject = ask.subject.clone();
@@ -97,8 +97,8 @@ async fn is_blocked(ask: &SharedAsk<'_>, delay: Nanos) -> bool {
         subject.is_sole_quota = false;
         _ = Call::run(limit, &subject, Verb::LOOK).await;
     }
-    let block_end = limit.cache.find(ask.subject.id, |entry| entry.block_end());
-    block_end.is_some_and(|end| end > limit.now().saturating_add(SLACK))
+    let block_end = limit.cache.find(ask.subject.id, |entry| entry.block_for_end());
+    block_end.is_some_and(|end| end > limit.now())
 }
 
 async fn sleep_until(clock: &Clock, due: Nanos) {

@@ -1,11 +1,13 @@
 //! `block_for` and lockouts, over several servers.
 
 use std::pin::pin;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tickgate::redis::SharedLimiter;
-use tickgate::{Algorithm, Quota, Reason};
+use tickgate::{Algorithm, Limiter, Quota, Reason};
 
+use crate::waiting::step;
 use crate::{Rig, admitted, eventually, every_algorithm, quota, secs};
 
 #[tokio::test]
@@ -65,6 +67,48 @@ async fn a_blocked_queue_has_the_room_that_it_will_have_when_the_block_ends() {
 
 fn logins(rig: &Rig, algorithm: Algorithm) -> SharedLimiter {
     SharedLimiter::builder(&rig.host(), "login", algorithm).lockout(secs(3_600)).build().unwrap()
+}
+
+#[tokio::test]
+async fn a_waiter_ignores_its_own_lockout_but_not_a_later_block() {
+    for is_blocked in [false, true] {
+        let rig = Rig::new();
+        let [here, there] = [(); 2].map(|()| logins(&rig, quota("2/2s").into()));
+        here.check(()).await.unwrap();
+        let mut waiter = Box::pin(here.acquire((), 2));
+        assert!(step(&mut waiter, &here).await.is_none());
+        if is_blocked {
+            there.block_for((), secs(60)).await.unwrap();
+            rig.clock.advance(secs(1));
+            assert!(step(&mut waiter, &here).await.is_none());
+            rig.clock.advance(secs(58));
+            assert!(step(&mut waiter, &here).await.is_none());
+        }
+        rig.clock.advance(secs(1));
+        step(&mut waiter, &here).await.unwrap().unwrap();
+        assert_eq!(there.check(()).await.unwrap_err().retry_after(), Some(secs(3_600)));
+    }
+}
+
+#[tokio::test]
+async fn lockouts_that_piled_up_in_shadow_mode_end_as_one() {
+    for algorithm in every_algorithm("1/min") {
+        let rig = Rig::new();
+        let shared = logins(&rig, algorithm);
+        let local = Limiter::builder(algorithm).lockout(secs(3_600)).clock(rig.clock.clone());
+        let local = local.shadow(true).build();
+        shared.set_shadow(true);
+        for _ in 0..2 {
+            shared.acquire((), 1).await.unwrap();
+            drop(local.reserve(1, Duration::MAX).unwrap());
+        }
+        assert!(shared.peek(()).await.reset_after() >= secs(7_200));
+        shared.set_shadow(false);
+        local.set_shadow(false);
+        let wait = shared.check(()).await.unwrap_err().retry_after();
+        assert_eq!(wait, local.check().unwrap_err().retry_after(), "{algorithm:?}");
+        assert!(wait < Some(secs(7_200)));
+    }
 }
 
 #[tokio::test]

@@ -267,6 +267,26 @@ async fn a_lockout_that_began_without_redis_outlasts_its_return() {
 }
 
 #[tokio::test]
+async fn a_lockout_that_catching_up_starts_is_dated_from_the_spending() {
+    // This server runs the key out by itself, or only together with another.
+    for elsewhere in [0, 2] {
+        let rig = Rig::new();
+        let redis = rig.host();
+        let logins = SharedLimiter::builder(&redis, "test", SlidingLog::new(quota("5/10min")));
+        let logins = logins.lockout(secs(900)).build().unwrap();
+        let other = rig.limiter(SlidingLog::new(quota("5/10min")));
+        other.check_n("user", elsewhere).await.unwrap();
+        rig.set_full(true);
+        logins.check_n("user", 5 - elsewhere).await.unwrap();
+        rig.clock.advance(secs(100));
+        rig.set_full(false);
+        redis.connect().await.unwrap();
+        logins.peek("user").await;
+        assert_eq!(other.check("user").await.unwrap_err().retry_after(), Some(secs(800)));
+    }
+}
+
+#[tokio::test]
 async fn a_small_tier_in_between_is_no_amnesty_without_redis() {
     for algorithm in every_algorithm("10/day") {
         let rig = Rig::new();

@@ -124,3 +124,15 @@ async fn permits_that_redis_has_yet_to_learn_of_are_not_given_again() {
     drop(permit);
     assert_eq!(pool.try_permit((), 2).await.unwrap().allowed().remaining(), 0);
 }
+
+#[tokio::test]
+async fn a_holder_tells_a_restarted_redis_as_soon_as_it_has_reconnected() {
+    let mut rig = Rig::new();
+    let pool = SharedLimiter::builder(&rig.host(), "test", Concurrency::new(2));
+    let pool = pool.permit_timeout(crate::secs(3_600)).build().unwrap();
+    let _permit = pool.try_permit("acme", 2).await.unwrap();
+    rig.server.restart();
+    pool.peek("another key").await;
+    let other = rig.limiter(Concurrency::new(2));
+    eventually("Redis knew of it", async || other.peek("acme").await.remaining() == 0).await;
+}

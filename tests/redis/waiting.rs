@@ -10,7 +10,7 @@ use tickgate::{Concurrency, KeyedLimiter, LeakyBucket, Limiter, Reason, TokenBuc
 use crate::{Rig, eventually, every_algorithm, ms, quota, secs};
 
 /// Lets the future run until it waits for the clock. `limiter` is on its connection.
-async fn step<T>(
+pub async fn step<T>(
     future: &mut Pin<Box<impl Future<Output = T>>>,
     limiter: &SharedLimiter,
 ) -> Option<T> {

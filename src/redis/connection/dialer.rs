@@ -23,7 +23,7 @@ type Attempt = Shared<BoxFuture<'static, Result<Arc<Socket>, RedisError>>>;
 #[derive(Default)]
 pub(super) struct Dialer {
     state: Mutex<State>,
-    /// Wakes the batches that wait to be sent again.
+    /// Wakes the batches that wait to be sent again, and the permits that wait to be renewed.
     pub(super) connected: Notify,
 }
 

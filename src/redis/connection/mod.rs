@@ -27,6 +27,7 @@ pub(super) use pending::{Failure, FailureKind, LAST_LOOK, Pending};
 use smallvec::SmallVec;
 use socket::Socket;
 use tokio::runtime::Handle;
+use tokio::sync::futures::Notified;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
@@ -104,6 +105,11 @@ impl Connection {
 
     pub(super) fn queued(&self) -> u64 {
         lock(&self.queue).as_ref().map_or(0, |queue| queue.counts.unanswered.load(Relaxed))
+    }
+
+    /// Ends when a socket is opened after this call.
+    pub(super) fn next_socket(&self) -> Notified<'_> {
+        self.courier.dialer.connected.notified()
     }
 
     pub(super) fn new_permit_id(&self) -> PermitId {

@@ -27,6 +27,8 @@ pub(in crate::redis) struct Reply {
     /// Until more remains than now.
     pub(in crate::redis) until_more: Nanos,
     pub(in crate::redis) blocked_for: Nanos,
+    /// As `blocked_for`, with no lockout counted.
+    pub(in crate::redis) block_for_left: Nanos,
     pub(in crate::redis) receipt: Receipt,
     /// The server decided between these two readings of the local clock.
     pub(in crate::redis) sent: Nanos,
@@ -108,7 +110,8 @@ impl Reply {
         };
         let (tokens, owed) = (reader.whole()?, reader.whole()?);
         let (reset_after, wait) = (reader.span()?, reader.span()?);
-        let (until_more, blocked_for, date) = (reader.span()?, reader.span()?, reader.whole()?);
+        let (until_more, block_for_left) = (reader.span()?, reader.span()?);
+        let (blocked_for, date) = (reader.span()?.max(block_for_left), reader.whole()?);
         let undo = if status == RESERVED { Some(Arc::new(reader.bytes()?)) } else { None };
         let reset_after = if plan.supply == Supply::Permits { 0 } else { reset_after };
         let receipt = Receipt { date, owed, undo, ..Receipt::default() };
@@ -119,6 +122,7 @@ impl Reply {
             wait,
             until_more,
             blocked_for,
+            block_for_left,
             receipt,
             ..Self::default()
         })

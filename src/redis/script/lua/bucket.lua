@@ -6,7 +6,8 @@
 --   take(cost, due)      spends for a request that goes at `due`
 --   charge(cost)         spends now, into debt if need be
 --   refund(cost, paid)   gives back; `paid` describes the charge, if the refund is a late one
---   carry(tokens, from)  raises what is owed to `tokens`, which were spent in the lane `from`
+--   carry(tokens, from, time)
+--                        raises what is owed to `tokens`; the lane `from` has them, and is in debt for `time`
 --
 -- A bucket has `spent` whole tokens since `at`. `at` moves by whole periods, or when the bucket is
 -- full, so no rate drifts.

@@ -1,5 +1,5 @@
 -- A key's value: one lane for each quota that has used it, the current one first, and then its blocks.
--- `SHADOWED` is kept as a block is, and only marks debt that was run up in shadow mode.
+-- `SHADOWED` is kept as a block is, and only marks debt or lockouts that piled up in shadow mode.
 -- A quota decides by its own lane and charges them all, so none can undo another.
 --
 -- Servers of the first release read every record as a lane, rewrite its last two numbers, and charge
@@ -49,9 +49,12 @@ local function load(request, nth)
     end
   end
   if budget.blocks[SHADOWED] and not request.is_shadow then
-    -- Nobody really waited for those reservations, so one burst of debt is all that stands.
+    -- Nobody really waited for those reservations, so one burst of debt and one lockout are all that stands.
     for _, lane in ipairs(budget.lanes) do
       lane.spent = lane.spent - max(0, lane:owed() - 2 * lane.burst)
+    end
+    if request.lockout > 0 and (budget.blocks[LOCKOUT] or 0) > request.lockout then
+      budget.blocks[LOCKOUT] = request.lockout
     end
     budget.blocks[SHADOWED], budget.is_changed, budget.has_left_shadow = nil, true, true
   end
@@ -88,13 +91,15 @@ local function open(budget, lane, request)
   if not (lane.open and request.set_key) or lane.key then return end
   local written_at = math.huge
   for _, other in ipairs(budget.lanes) do
-    if other.kind == LOG and not budget.has_left_shadow then written_at = min(written_at, other.at) end
+    if other.kind == LOG then written_at = min(written_at, other.at) end
   end
   lane:open(request.set_key, written_at)
+  if budget.has_left_shadow and lane.kind == LOG and lane:wait(lane.count) > lane.period then lane:redate(lane.count) end
   budget.is_changed = budget.is_changed or lane.is_redated
 end
 
--- What a lane's spending comes to under another quota. Debt keeps its time or its tokens, whichever is less.
+-- The arguments of `carry`: what a lane's spending comes to under another quota.
+-- Debt keeps its time or its tokens, whichever is less.
 local function carried(from, to)
   local owed, back = from:owed()
   local time = from:wait(from.burst)
@@ -102,7 +107,7 @@ local function carried(from, to)
   if from.kind == SLIDING then time = max(0, from.at + from:split() * from.period - now) end
   local has_windows = to.kind ~= CONTINUOUS and to.kind ~= LOG
   local debt = has_windows and ceil(time / (to.usual or to.period)) * to.count or time * to.count / to.period
-  return min(owed - back, to.burst + debt)
+  return min(owed - back, to.burst + debt), from, time
 end
 
 -- A continuous rate is stored in lowest terms, so only a divisor of its period is known.
@@ -135,7 +140,7 @@ local function move(budget, request)
   if own then table.remove(lanes, own) end
   for nth, other in ipairs(lanes) do
     if nth == 1 and lane.kind ~= LOG then open(budget, other, request) end
-    if nth == 1 or may_have_period(other, request.whole_period) then lane:carry(carried(other, lane), other) end
+    if nth == 1 or may_have_period(other, request.whole_period) then lane:carry(carried(other, lane)) end
     budget.is_changed = true
   end
   table.insert(lanes, 1, lane)

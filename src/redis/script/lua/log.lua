@@ -29,7 +29,12 @@ function log:open(key, written_at)
     local at, through, cost = read(ENTRY, oldest)
     self.spent, self.oldest_at, self.oldest_total = (self.total - through + cost) % EXACT, at, through
   end
-  if self.is_redated then self.newest, self.last_at, self.unsaved = nil, now, self.spent end
+  if self.is_redated then self:redate(self.spent) end
+end
+
+-- Replaces all the entries with one of `cost`, dated now.
+function log:redate(cost)
+  self.is_redated, self.newest, self.last_at, self.spent, self.unsaved = true, nil, now, cost, cost
 end
 
 function log:owed() return self.spent, 0 end
@@ -58,11 +63,11 @@ end
 
 function log:charge(cost) self:take(cost, now) end
 
-function log:carry(tokens, from)
+function log:carry(tokens, from, time)
   -- Logs share the set.
   if from.kind == LOG or tokens - NOISE <= self.spent then return end
   -- Debt is the whole limit, dated when the debt would have been paid.
-  local paid_at = now + ceil(max(0, tokens - self.count) * self.period / self.count)
+  local paid_at = tokens - NOISE > self.count and now + time or now
   self:take(max(1, min(ceil(tokens - NOISE), self.count) - self.spent), paid_at)
 end
 

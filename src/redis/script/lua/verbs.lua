@@ -6,7 +6,8 @@ local TAKE, CHARGE, CATCH_UP, REFUND, GIVE_BACK, UNDO, RESET, BLOCK_FOR, SET_PER
 -- Statuses begin above the kinds, which begin the answer to a plain check.
 local DONE, RESERVED, EXCEEDED, TOO_LARGE, QUEUE_FULL, BLOCKED, FAILED = 16, 17, 18, 19, 20, 21, 22
 local REQUEST = '>BBBddddBBBBBBddd'
-local ANSWER = '>Bddddddd' -- status, tokens, owed, until full, wait, until more remains, blocked for, date
+-- status, tokens, owed, until full, wait, until more remains, `block_for` left, lockout left, date
+local ANSWER = '>Bdddddddd'
 
 local function parse(text, key)
   local _, _, kind, count, period, burst, cost, verb, more, has_set, moves, is_shadow, is_queue, gate,
@@ -61,6 +62,7 @@ local function spread(request, tokens)
   end
   if request.lockout > 0 and lane:wait(request.gate - 1) > request.wait then
     block(budget, LOCKOUT, request.wait + request.lockout)
+    if request.is_shadow and request.wait > 0 then block(budget, SHADOWED, request.wait + request.lockout) end
   end
   if request.is_shadow and lane:owed() > 2 * lane.burst then block(budget, SHADOWED, min(lane:wait(0), HORIZON)) end
   budget.is_changed = true
@@ -184,8 +186,8 @@ local function apply(request, goes)
   local until_more = owed > 0 and lane:wait(min(owed, request.gate) - 1) or 0
   local date = lane.kind == LOG and lane.last_at or now + request.wait
   local status = request.status == RESERVED and not request.undo and DONE or request.status
-  return pack(ANSWER, status, tokens, owed, lane:wait(0), request.wait, until_more, blocked_for(budget), date)
-    .. (request.undo or '')
+  return pack(ANSWER, status, tokens, owed, lane:wait(0), request.wait, until_more,
+    budget.blocks[BLOCK] or 0, budget.blocks[LOCKOUT] or 0, date) .. (request.undo or '')
 end
 
 -- Decides the group that starts at this argument and key, after so many answers. Returns its last
