@@ -18,7 +18,6 @@ use super::view::Subject;
 use super::{fallback, fetch};
 use crate::Reason;
 use crate::algorithm::{Figures, Verdict};
-use crate::sync::Relaxed;
 use crate::time::Nanos;
 
 /// One shared limit's part in [`check_all`](super::check_all).
@@ -89,18 +88,9 @@ impl<'a> SharedAsk<'a> {
     }
 
     /// Decides by itself, and reserves up to `max_wait` ahead.
-    #[inline]
     pub(super) async fn decide_alone(&mut self, max_wait: Nanos) -> Verdict {
         self.recall(max_wait);
         self.draw_on_lease(max_wait);
-        match self.verdict {
-            Some(verdict) => verdict,
-            // Boxed, so that a check that is answered here moves a small future.
-            None => Box::pin(self.ask_alone(max_wait)).await,
-        }
-    }
-
-    async fn ask_alone(&mut self, max_wait: Nanos) -> Verdict {
         if self.needs_call() {
             let verb = self.verb(max_wait);
             self.awaited = Some(Awaited::Call(Call::start(self.limit(), &self.subject, verb)));
@@ -128,8 +118,7 @@ impl<'a> SharedAsk<'a> {
     fn recall_refusal(&mut self) {
         let (limit, subject) = (self.limit(), &self.subject);
         let refusal = limit.cache.find(subject.id, |entry| {
-            let view = entry.view.as_ref().filter(|view| view.plan.is_same(&subject.plan))?;
-            view.refusal(self.cost, entry.block_end(), limit.now(), limit.trust)
+            entry.refusal(&subject.plan, self.cost, limit.now(), limit.trust)
         });
         if let Some(verdict) = refusal.flatten() {
             self.answer(verdict);
@@ -160,9 +149,7 @@ impl<'a> SharedAsk<'a> {
         if !plan.is_leased || self.verdict.is_some() || max_wait > 0 {
             return;
         }
-        // A lockout starts when the last token is spent, which Redis must see.
-        let can_draw =
-            (1..=plan.burst).contains(&self.cost) && self.limit().lockout.load(Relaxed) == 0;
+        let can_draw = self.limit().can_draw(plan, self.cost);
         match can_draw.then(|| fetch::take(self.limit(), &self.subject, self.cost)).flatten() {
             Some(Turn::Now(served)) => self.served(served),
             Some(Turn::Later(receiver)) => self.awaited = Some(Awaited::Lease(receiver)),

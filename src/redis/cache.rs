@@ -163,9 +163,23 @@ impl CacheEntry {
     }
 
     /// When the key's block ends, whether Redis knows of it or not.
+    #[inline]
     pub(super) fn block_end(&self) -> Nanos {
         let local = |backlog: &Backlog| backlog.blocked_until.max(backlog.locked_until);
         self.blocked_until.max(self.backlog.as_deref().map_or(0, local))
+    }
+
+    /// The refusal that Redis would give, if that can be told from what it said within `trust`.
+    #[inline]
+    pub(super) fn refusal(
+        &self,
+        plan: &Plan,
+        cost: u64,
+        now: Nanos,
+        trust: Nanos,
+    ) -> Option<Verdict> {
+        let view = self.view.as_ref().filter(|view| view.plan.is_same(plan))?;
+        view.refusal(cost, self.block_end(), now, trust)
     }
 
     /// As `block_end`, with no lockout counted.

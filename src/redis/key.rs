@@ -177,10 +177,11 @@ pub(super) fn own_stem(prefix: &str) -> Arc<str> {
 /// logs. The braces put all limits on one key in one slot of a cluster.
 pub(super) fn write_name(out: &mut String, stem: &str, kind: char, digest: u128) {
     // By hand, since `write!` would take a tenth of a check's time here.
-    let digit = |nth: usize| char::from(b"0123456789abcdef"[(digest >> (4 * nth)) as usize & 15]);
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    let digits = digest.to_be_bytes().map(|byte| [digit(byte >> 4), digit(byte & 15)]);
     out.push_str(stem);
     out.extend([kind, ':', '{']);
-    out.extend((0..32).rev().map(digit));
+    out.push_str(str::from_utf8(digits.as_flattened()).expect("digits are ASCII"));
     out.push('}');
 }
 

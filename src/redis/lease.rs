@@ -100,18 +100,36 @@ impl Lease {
     }
 
     /// Serves a check or queues it. Also tells whether the caller must start a fetch.
-    #[inline]
     pub(super) fn take(&mut self, cost: u64, now: Nanos) -> (Turn, bool) {
+        self.note_demand(cost, now);
+        let verdict = if self.queue.is_empty() { self.serve(cost, now) } else { None };
+        let turn = match verdict {
+            Some(verdict) => Turn::Now((verdict, self.receipt.clone())),
+            None => self.enqueue(cost),
+        };
+        let starts_fetch = !self.is_fetching && self.needs_fetch(now);
+        self.is_fetching |= starts_fetch;
+        (turn, starts_fetch)
+    }
+
+    /// As `take`, if the check has neither to wait nor to start a fetch. Otherwise nothing changes.
+    #[inline]
+    pub(super) fn take_at_once(&mut self, cost: u64, now: Nanos) -> Option<Verdict> {
+        if !self.queue.is_empty() || (!self.is_fetching && self.needs_fetch(now)) {
+            return None;
+        }
+        let verdict = self.serve(cost, now)?;
+        self.note_demand(cost, now);
+        Some(verdict)
+    }
+
+    #[inline]
+    fn note_demand(&mut self, cost: u64, now: Nanos) {
         if now >= self.span_end {
             self.demand = [0, if now - self.span_end < SPAN { self.demand[0] } else { 0 }];
             self.span_end = now.saturating_add(SPAN);
         }
         self.demand[0] = self.demand[0].saturating_add(cost);
-        let served = if self.queue.is_empty() { self.serve(cost, now) } else { None };
-        let turn = served.map_or_else(|| self.enqueue(cost), Turn::Now);
-        let starts_fetch = !self.is_fetching && self.needs_fetch(now);
-        self.is_fetching |= starts_fetch;
-        (turn, starts_fetch)
     }
 
     /// Takes back tokens of the latest batch, if it is still being spent.
@@ -135,7 +153,7 @@ impl Lease {
 
     /// Admits from the balance, or refuses if Redis would. `None` if Redis must be asked.
     #[inline]
-    fn serve(&mut self, cost: u64, now: Nanos) -> Option<Served> {
+    fn serve(&mut self, cost: u64, now: Nanos) -> Option<Verdict> {
         let short = cost.saturating_sub(self.usable(now));
         let (refusal, retry_at) = if short == 0 {
             self.balance -= cost;
@@ -156,7 +174,7 @@ impl Lease {
             reset_after: self.reset_at.saturating_sub(now),
             retry_after: Some(retry_at.saturating_sub(now)),
         };
-        Some((Verdict::of(figures, refusal), self.receipt.clone()))
+        Some(Verdict::of(figures, refusal))
     }
 
     #[cold]
@@ -222,7 +240,7 @@ impl Lease {
         for (cost, sender) in mem::take(&mut self.queue) {
             if !sender.is_closed() {
                 match self.serve(cost, reply.sent) {
-                    Some(served) => _ = sender.send(served),
+                    Some(verdict) => _ = sender.send((verdict, self.receipt.clone())),
                     None => self.queue.push_back((cost, sender)),
                 }
             }

@@ -10,8 +10,9 @@ use super::key::{KeyEncoder, SharedKey};
 use super::lease::can_lease;
 use super::plan::{Plan, Supply};
 use super::script::{Reply, Request, Verb};
-use super::view::{Spending, Subject, View};
+use super::view::{KeyId, Spending, Subject, View};
 use super::when_down::{StandIns, WhenDown};
+use crate::algorithm::Verdict;
 use crate::limiter::Reporting;
 use crate::sync::{AtomicU8, AtomicU64, Relaxed};
 use crate::time::Nanos;
@@ -73,11 +74,27 @@ impl Tier {
 
     #[inline]
     pub(super) fn subject_of(&self, key: KeyEncoder) -> Subject {
-        let (cache, flags) = (&self.limit.cache, self.limit.flags.load(Relaxed));
-        let id = cache.id(&key);
-        let own = if flags & HAS_OVERRIDES == 0 { None } else { cache.override_of(id) };
-        let is_sole_quota = own.is_some() || flags & HAS_TIERS == 0;
+        let id = self.limit.cache.id(&key);
+        let own = self.limit.override_of(id);
+        let is_sole_quota = own.is_some() || self.limit.flags.load(Relaxed) & HAS_TIERS == 0;
         Subject { key, id, plan: own.unwrap_or_else(|| self.plan.load_full()), is_sole_quota }
+    }
+
+    /// A check's verdict, if the key's lease or a recent refusal gives it at once.
+    #[inline]
+    pub(super) fn check_in_memory(&self, key: &KeyEncoder, cost: u64) -> Option<Verdict> {
+        let limit = &*self.limit;
+        let (now, id, usual) = (limit.now(), limit.cache.id(key), self.plan.load());
+        let own = limit.override_of(id);
+        let plan = own.as_deref().unwrap_or(&usual);
+        limit.cache.find(id, |entry| {
+            if plan.supply == Supply::Permits {
+                return None;
+            } else if !plan.is_leased || !limit.can_draw(plan, cost) || entry.block_end() > now {
+                return entry.refusal(plan, cost, now, limit.trust);
+            }
+            entry.lease.as_mut().filter(|lease| lease.plan.is_same(plan))?.take_at_once(cost, now)
+        })?
     }
 }
 
@@ -95,6 +112,21 @@ impl Limit {
             self.flags.fetch_or(HAS_LOG, Relaxed);
         }
         Ok(Arc::new(plan))
+    }
+
+    #[inline]
+    fn override_of(&self, id: KeyId) -> Option<Arc<Plan>> {
+        if self.flags.load(Relaxed) & HAS_OVERRIDES == 0 {
+            None
+        } else {
+            self.cache.override_of(id)
+        }
+    }
+
+    /// Whether a lease may pay. A lockout starts when the last token is spent, which Redis must see.
+    #[inline]
+    pub(super) fn can_draw(&self, plan: &Plan, cost: u64) -> bool {
+        (1..=plan.burst).contains(&cost) && self.lockout.load(Relaxed) == 0
     }
 
     /// Whether Redis is not worth waiting for about this key.

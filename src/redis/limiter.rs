@@ -4,13 +4,15 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::task::coop::consume_budget;
+
 use super::ask::SharedAsk;
 use super::call::Call;
 use super::charge::{self, Paid, SharedReservation, SharedTab};
 use super::connection::FailureKind;
 use super::error::RedisError;
 use super::fallback;
-use super::key::{SharedKey, write_name};
+use super::key::{KeyEncoder, SharedKey, write_name};
 use super::layers::decide;
 use super::limit::{Limit, Tier};
 use super::permit::SharedPermit;
@@ -77,7 +79,16 @@ impl SharedLimiter {
     /// If the whole cost does not fit now.
     #[inline]
     pub async fn check_n(&self, key: impl SharedKey, cost: u64) -> Result<Allowed, Denied> {
-        self.take(&mut self.ask(key, cost), 0).await
+        consume_budget().await;
+        let key = KeyEncoder::of(key);
+        if let Some(verdict) = self.tier.check_in_memory(&key, cost) {
+            return self.limit().reporting.answer(verdict);
+        }
+        // Boxed, so that a check that is answered from memory moves a small future.
+        Box::pin(async move {
+            self.take(&mut SharedAsk::new(&self.tier, self.tier.subject_of(key), cost), 0).await
+        })
+        .await
     }
 
     /// The budget as Redis has it, where leased tokens count as spent. Charges nothing.
@@ -263,10 +274,9 @@ impl SharedLimiter {
     }
 
     /// Decides and counts a verb that returns no permit, which a concurrency limit must refuse.
-    #[inline]
     async fn take(&self, ask: &mut SharedAsk<'_>, max_wait: Nanos) -> Result<Allowed, Denied> {
         // A task that is always answered from memory must still let the connection's task run.
-        tokio::task::coop::consume_budget().await;
+        consume_budget().await;
         let verdict = if ask.gives_permits() && ask.cost > 0 {
             Verdict::refused(Reason::NeedsPermit, ask.subject.plan.limit, None)
         } else {

@@ -174,9 +174,9 @@ async fn the_documented_acl_and_that_of_the_first_release_are_enough() {
         let url = format!("redis://app:pw@127.0.0.1:{}/{database}", server.port);
         let redis = patient(&url).build().unwrap();
         redis.connect().await.unwrap();
-        for algorithm in crate::every_algorithm("2/200days") {
+        for algorithm in crate::every_algorithm("9/200days") {
             let limiter = SharedLimiter::new(&redis, "test", algorithm).unwrap();
-            assert_eq!(crate::admitted(&limiter, (), 3).await, 2);
+            assert_eq!(crate::admitted(&limiter, (), 10).await, 9);
             limiter.refund((), 1).await.unwrap();
             limiter.reset(()).await.unwrap();
         }

@@ -34,6 +34,33 @@ async fn frequent_asking_loses_no_fraction() {
 }
 
 #[tokio::test]
+async fn a_busy_key_outlives_its_spending_by_a_quarter_at_most() {
+    let server = Server::start();
+    let redis = patient(&server.url()).build().unwrap();
+    let limiter = SharedLimiter::new(&redis, "test", quota("100/day")).unwrap();
+    for left in (0..100).rev() {
+        let allowed = limiter.check(()).await.unwrap();
+        let (needed, life) =
+            (allowed.reset_after(), server.query(&["PTTL", &limiter.redis_key(())]));
+        assert_eq!(allowed.remaining(), left);
+        assert!(ms(life) + crate::PATIENT > needed && ms(life) <= needed * 5 / 4 + secs(60));
+    }
+    let stats: String = server.query(&["INFO", "commandstats"]);
+    assert!(stats.contains("cmdstat_setrange:"), "{stats}");
+}
+
+#[tokio::test]
+async fn a_busy_log_drops_its_expired_entries() {
+    let rig = Rig::new();
+    let log = rig.limiter(tickgate::SlidingLog::new(quota("200/s")));
+    for _ in 0..300 {
+        log.check(()).await.unwrap();
+        rig.clock.advance(ms(10));
+    }
+    assert!((100..=107).contains(&rig.server.query::<u64>(&["ZCARD", &log.redis_key(())])));
+}
+
+#[tokio::test]
 async fn time_is_the_servers_and_every_key_expires_when_it_has_refilled() {
     let server = Server::start();
     let redis = patient(&server.url()).build().unwrap();

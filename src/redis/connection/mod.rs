@@ -14,6 +14,7 @@ mod pending;
 mod socket;
 
 use std::sync::{Arc, Weak};
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 pub(super) use address::Address;
@@ -256,9 +257,14 @@ impl Queue {
         let queue = Self { sender, runtime, counts: Arc::clone(&counts) };
         queue.runtime.spawn(async move {
             let (courier, counts) = (&*courier, &*counts);
-            let groups = stream::poll_fn(|context| receiver.poll_recv(context));
-            let batches = groups.ready_chunks(MAX_BATCH).flat_map(|groups| {
-                let jobs: Vec<_> = groups.into_iter().flatten().collect();
+            let mut groups = Vec::new();
+            let waiting = stream::poll_fn(|context| {
+                let count = ready!(receiver.poll_recv_many(context, &mut groups, MAX_BATCH));
+                let mut jobs = Vec::with_capacity(count);
+                groups.drain(..).for_each(|group| jobs.extend(group));
+                Poll::Ready((count > 0).then_some(jobs))
+            });
+            let batches = waiting.flat_map(|jobs: Vec<Job>| {
                 counts.taken.store(jobs.last().map_or(0, |job| job.ticket), Relaxed);
                 stream::iter(courier.batches(jobs))
             });

@@ -17,13 +17,18 @@ use crate::time::{Nanos, nanos};
 /// How long Redis keeps a sender's latest reply, and so knows a batch that is sent again.
 pub(super) const REPLY_KEPT: Duration = Duration::from_secs(15);
 
+const NAMES: &str = include_str!("lua/names.lua");
+
 static TEXT: LazyLock<String> = LazyLock::new(|| {
     [
         &format!("local REPLY_KEPT_MS = '{}'\n", REPLY_KEPT.as_millis()),
-        // Defining functions takes longer than a plain check, so it waits until one is needed. This
-        // one comes first, since each outer name that it could see would cost every batch time.
-        "local function define_verbs(now, grace, values, written, answers)\n",
-        include_str!("lua/names.lua"),
+        // Defining functions takes longer than a plain check, so it waits until one is needed. These
+        // two come first, since each outer name that they could see would cost every batch time.
+        "local function define_entries(now, grace)\n",
+        NAMES,
+        include_str!("lua/entries.lua"),
+        "end\nlocal function define_verbs(now, grace, values, written, answers, define_entries)\n",
+        NAMES,
         include_str!("lua/bucket.lua"),
         "definitions[SLIDING] = function()\n",
         include_str!("lua/sliding.lua"),
@@ -35,7 +40,7 @@ static TEXT: LazyLock<String> = LazyLock::new(|| {
         include_str!("lua/budget.lua"),
         include_str!("lua/verbs.lua"),
         "end\n",
-        include_str!("lua/names.lua"),
+        NAMES,
         include_str!("lua/prelude.lua"),
         include_str!("lua/main.lua"),
     ]

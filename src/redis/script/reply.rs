@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::Reason;
 use crate::algorithm::{Figures, Verdict};
 use crate::redis::plan::{MICROSECOND, Plan, Supply};
-use crate::time::{Nanos, saturate};
+use crate::time::Nanos;
 
 const DONE: u8 = 16;
 const RESERVED: u8 = 17;
@@ -85,20 +85,23 @@ impl Reply {
         let (_batch, now) = (reader.number()?, reader.whole()?);
         let mut replies = Vec::with_capacity(requests.size_hint().0);
         for (plan, cost) in requests {
-            replies.push(match reader.bytes()? {
-                [FAILED] => {
-                    let length = u16::from_be_bytes(reader.bytes()?);
+            // No whole number starts with a status's byte.
+            replies.push(match *reader.0.first()? {
+                FAILED => {
+                    let [_, length @ ..] = reader.bytes::<3>()?;
+                    let length = u16::from_be_bytes(length);
                     let text = reader.0.split_off(..usize::from(length))?;
                     Err(String::from_utf8_lossy(text).into())
                 }
-                [status @ DONE..=BLOCKED] => Ok(Self::read(status, &mut reader, plan)?.dated(now)),
+                DONE..=BLOCKED => Ok(Self::read(&mut reader, plan)?.dated(now)),
                 _ => Ok(Self::from_lane(&mut reader, plan, cost, now)?.dated(now)),
             });
         }
         reader.0.is_empty().then_some(replies)
     }
 
-    fn read(status: u8, reader: &mut Reader<'_>, plan: &Plan) -> Option<Self> {
+    fn read(reader: &mut Reader<'_>, plan: &Plan) -> Option<Self> {
+        let [status] = reader.bytes()?;
         let refusal = match status {
             DONE | RESERVED => None,
             EXCEEDED if plan.supply == Supply::Permits => Some(Reason::TooManyInFlight),
@@ -128,26 +131,25 @@ impl Reply {
         })
     }
 
-    /// A plain check that passed is answered with its lane, which spares Redis the figures.
+    /// A plain check that passed is answered with a time and what is spent since, which spares Redis
+    /// the figures. For a log, the time is that of the oldest entry.
     fn from_lane(reader: &mut Reader<'_>, plan: &Plan, cost: u64, now: u64) -> Option<Self> {
-        let _quota = reader.bytes::<24>()?;
         let (elapsed, spent) = ((now as f64 - reader.number()?) as u64, reader.whole()?);
         let elapsed = elapsed.saturating_mul(MICROSECOND);
-        let is_continuous = plan.supply == Supply::Continuous;
-        let owed =
-            if is_continuous { spent.saturating_sub(plan.tokens_in(elapsed)) } else { spent };
-        let time_for = |tokens: u64| {
-            let steps = || u128::from(tokens.div_ceil(plan.count)) * u128::from(plan.period());
-            if is_continuous { plan.time_for(tokens) } else { saturate(steps()) }
-                .saturating_sub(elapsed)
+        let since = |span: Nanos| span.saturating_sub(elapsed);
+        let (owed, reset_after, until_more) = match plan.supply {
+            Supply::Continuous => {
+                let back = plan.tokens_in(elapsed).min(spent);
+                (spent - back, since(plan.time_for(spent)), since(plan.time_for(back + 1)))
+            }
+            Supply::Log => (spent, plan.period(), since(plan.period())),
+            _ => {
+                let steps = spent.div_ceil(plan.count);
+                (spent, since(steps.saturating_mul(plan.period())), since(plan.period()))
+            }
         };
-        Some(Self {
-            tokens: cost,
-            reset_after: time_for(spent),
-            until_more: time_for(spent - owed + 1),
-            receipt: Receipt { date: now, owed, ..Receipt::default() },
-            ..Self::default()
-        })
+        let receipt = Receipt { date: now, owed, ..Receipt::default() };
+        Some(Self { tokens: cost, reset_after, until_more, receipt, ..Self::default() })
     }
 
     fn dated(mut self, now: u64) -> Self {

@@ -102,9 +102,11 @@ impl Request {
     /// The cost, if the script's quick path can decide it.
     pub(super) fn plain_cost(&self) -> Option<u64> {
         let Verb::Take { cost: cost @ 1.., most, max_wait: 0 } = self.verb else { return None };
-        let is_bucket = matches!(self.plan.supply, Supply::Continuous | Supply::Stepped);
-        (is_bucket && most == cost && !self.plan.is_queue && self.lockout == 0 && !self.reads_log)
-            .then_some(cost)
+        let is_quick = match self.plan.supply {
+            Supply::Continuous | Supply::Stepped => !self.plan.is_queue && !self.reads_log,
+            supply => supply == Supply::Log,
+        };
+        (is_quick && most == cost && self.lockout == 0).then_some(cost)
     }
 
     /// Whether both are plain checks of one cost under one quota.

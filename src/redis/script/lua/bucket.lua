@@ -12,8 +12,8 @@
 -- A bucket has `spent` whole tokens since `at`. `at` moves by whole periods, or when the bucket is
 -- full, so no rate drifts.
 
-local min, max = math.min, math.max
-local LOG, SLIDING, CALENDAR, BLOCK, LOCKOUT, SHADOWED, PERMITS, UNCOUNTED = 2, 3, 4, 5, 6, 7, 8, 9
+local floor, min, max = math.floor, math.min, math.max
+local SLIDING, CALENDAR, BLOCK, LOCKOUT, SHADOWED, PERMITS, UNCOUNTED = 3, 4, 5, 6, 7, 8, 9
 -- Sixteen years.
 local HORIZON = 16 * 366 * 86400e6
 -- Less than this much of a token is the doubles' own error.
@@ -26,9 +26,6 @@ local function new_kind(number)
   kind.__index, kinds[number] = kind, kind
   return kind
 end
-
--- Lua's own conversion keeps only 14 digits.
-local function whole(number) return format('%.0f', number) end
 
 -- In milliseconds, rounded up, and at least one.
 local function expiry(micros) return format('%d', grace + max(1, ceil(min(micros, HORIZON) / 1000))) end

@@ -27,7 +27,7 @@ local function numbers_of(lane)
 end
 
 local function load(request, nth)
-  local value = written[KEYS[nth]] or values[nth] or try('GET', KEYS[nth]) or ''
+  local value = not written[KEYS[nth]] and values[nth] or try('GET', KEYS[nth]) or ''
   if type(value) == 'table' then error(value) end
   local budget = { name = KEYS[nth], lanes = {}, blocks = {}, is_changed = false }
   for offset = 1, #value, LANE_BYTES do
@@ -81,9 +81,8 @@ local function save(budget)
     local span = budget.blocks[kind]
     if span then records[#records + 1] = pack(RECORD, kind, now + span, span, 0, 0, 0) end
   end
-  written[budget.name] = life > 0 and table.concat(records) or ''
-  if life > 0 then call('SET', budget.name, written[budget.name], 'PX', expiry(life)) else call('DEL', budget.name) end
-  budget.is_changed = false
+  if life > 0 then call('SET', budget.name, table.concat(records), 'PX', expiry(life)) else call('DEL', budget.name) end
+  written[budget.name], budget.is_changed = true, false
 end
 
 -- Lets a lane of a log or of permits read its set, if the request has named that key.

@@ -1,13 +1,10 @@
--- The sliding log: a sorted set under a second key, with one entry for each microsecond that admitted
--- something. Its lane only sums it up, for quotas that do not read the set: `spent` as of `at`.
---
--- Entries hold running totals, which wrap, so what a window holds is one subtraction. Each also names
--- the latest entry of the longest period in use, and a shorter period removes nothing up to that.
+-- The sliding log, whose entries are in `entries.lua`. Its lane only sums them up, for quotas that do
+-- not read them: `spent` as of `at`.
 
-local ENTRY = '>ddddd' -- at, total, cost, kept_at, kept_for
 -- A refund rewrites every later entry, and must not hold the server up.
 local MAX_REWRITES = 1000
 
+local read_log, append, whole = define_entries(now, grace)
 local log = new_kind(LOG)
 
 function log:advance()
@@ -17,19 +14,11 @@ end
 
 -- Reads the set. `written_at` is the time of the latest write to it, if that is known.
 function log:open(key, written_at)
-  self.key, self.newest = key, call('ZRANGE', key, '-1', '-1')[1]
-  self.last_at, self.total, self.spent, self.unsaved = -self.period, 0, 0, 0
-  if self.newest then self.last_at, self.total = read(ENTRY, self.newest) end
-  -- Entries that are over a period ahead, and were not reserved for then, become one that is dated now.
-  self.is_redated = self.newest and min(written_at, self.last_at) - now > self.period
-  self.edge = whole(now - self.period)
-  if self.last_at + self.period > now then
-    local edge = self.is_redated and whole(self.last_at - self.period) or self.edge
-    local oldest = call('ZRANGEBYSCORE', key, '(' .. edge, '+inf', 'LIMIT', '0', '1')[1]
-    local at, through, cost = read(ENTRY, oldest)
-    self.spent, self.oldest_at, self.oldest_total = (self.total - through + cost) % EXACT, at, through
-  end
-  if self.is_redated then self:redate(self.spent) end
+  self.key, self.edge, self.unsaved = key, whole(now - self.period), 0
+  self.newest, self.last_at, self.total, self.spent, self.oldest_at, self.oldest_total = read_log(key, self.period, now)
+  -- Entries that are over a period ahead, and were not reserved for then, show that the clock stepped back.
+  self.is_redated = min(written_at, self.last_at) - now > self.period
+  if self.is_redated then self:redate((select(4, read_log(key, self.period, self.last_at)))) end
 end
 
 -- Replaces all the entries with one of `cost`, dated now.
@@ -76,18 +65,9 @@ function log:save()
   local key, at, cost = self.key, self.last_at, self.unsaved
   self.at = min(at, now)
   if cost == 0 then return end
-  local newest_at, _, newest_cost, kept_at, kept_for = nil, 0, 0, 0, 0
-  if self.newest then newest_at, _, newest_cost, kept_at, kept_for = read(ENTRY, self.newest) end
-  local is_kept = kept_for > self.period and kept_at + kept_for > now
-  if not is_kept then kept_at, kept_for = at, self.period end
-  self.total = (self.total + cost) % EXACT
-  local entry = pack(ENTRY, at, self.total, cost + (newest_at == at and newest_cost or 0), kept_at, kept_for)
-
   if self.is_redated then call('DEL', key) end
-  call('ZADD', key, whole(at), entry)
-  call('PEXPIRE', key, expiry(max(at + self.period, kept_at + kept_for) - now))
-  if newest_at == at then call('ZREM', key, self.newest) end
-  call('ZREMRANGEBYSCORE', key, is_kept and '(' .. whole(kept_at) or '-inf', self.edge)
+  self.total = (self.total + cost) % EXACT
+  local entry = append(key, self.period, self.newest, at, self.total, cost)
   if self.is_redated or (self.oldest_at or at) == at then self.oldest_at, self.oldest_total = at, self.total end
   self.newest, self.unsaved, self.is_redated = entry, 0, false
 end
@@ -119,7 +99,6 @@ function log:refund(cost, paid)
     end
     call('ZREM', key, entries[nth])
   end
-  self.oldest_at = nil
   self:open(key, now)
 end
 

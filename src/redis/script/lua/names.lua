@@ -2,7 +2,8 @@
 -- Numbers are doubles, so those that are stored are kept whole and under 2^53. Times are microseconds.
 
 local call, try, pack, read = redis.call, redis.pcall, struct.pack, struct.unpack
-local floor, ceil, format = math.floor, math.ceil, string.format
+local ceil, format = math.ceil, string.format
 
-local CONTINUOUS, STEPPED, LANE_BYTES, EXACT = 0, 1, 41, 2 ^ 52
+local CONTINUOUS, STEPPED, LOG, LANE_BYTES, EXACT = 0, 1, 2, 41, 2 ^ 52
+local ENTRY = '>ddddd' -- at, total, cost, kept_at, kept_for
 

@@ -3,6 +3,7 @@
 
 local PERMIT = '>ddd' -- the holder, the permit's number there, its count
 
+local _, _, whole = define_entries(now, grace)
 local permits = new_kind(PERMITS)
 permits.advance = nothing
 
@@ -28,7 +29,7 @@ function permits:set(holder, number, count, timeout)
   local key, permit = self.key, pack(PERMIT, holder, number, count)
   local expires_at = tonumber(call('ZSCORE', key, permit) or 0)
   self.spent = self.spent - (expires_at > self.now and count or 0) + (timeout > 0 and count or 0)
-  written[key] = ''
+  written[key] = true
   if self.spent <= 0 then return call('DEL', key) end
   if timeout > 0 then call('ZADD', key, whole(self.now + timeout), permit) else call('ZREM', key, permit) end
   call('ZADD', key, whole(-self.spent), 'held')

@@ -8,7 +8,8 @@ if now < 0 then
   now, grace = time[1] * 1000000 + time[2], 0
 end
 
--- MGET shows a key of another type as missing, and an ACL may not allow it. GET then tells which.
+-- MGET shows a key of another type as missing, and an ACL may not allow it. GET then tells which. It
+-- also reads again the keys that this batch has written.
 local values, written = try('MGET', unpack(KEYS)), {}
 
 -- The first key holds the sender's latest reply, so that a batch that is sent again runs only once.

@@ -3,10 +3,9 @@
 
 local TAKE, CHARGE, CATCH_UP, REFUND, GIVE_BACK, UNDO, RESET, BLOCK_FOR, SET_PERMIT, PROBE, LOCK_OUT =
   0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
--- Statuses begin above the kinds, which begin the answer to a plain check.
 local DONE, RESERVED, EXCEEDED, TOO_LARGE, QUEUE_FULL, BLOCKED, FAILED = 16, 17, 18, 19, 20, 21, 22
 local REQUEST = '>BBBddddBBBBBBddd'
--- status, tokens, owed, until full, wait, until more remains, `block_for` left, lockout left, date
+-- Status, tokens, owed, until full, wait, until more remains, `block_for` left, lockout left, date.
 local ANSWER = '>Bdddddddd'
 
 local function parse(text, key)
@@ -172,7 +171,7 @@ end
 
 -- Has the reply stored, which fails wherever a check would.
 verbs[PROBE] = function()
-  written[KEYS[1]] = ''
+  written[KEYS[1]] = true
   return 0
 end
 
