@@ -145,7 +145,12 @@ impl Account<'_> {
             }
             _ if spent == 0 || matches!(limit, 0 | u64::MAX) => Log::default(),
             _ if round_up(spent) <= limit => Log::holding(round_up(spent), now),
-            _ => Log::holding(limit, now + debt_time),
+            // A debt is the whole limit, dated when the old rate or the new would have paid it.
+            _ => {
+                let time =
+                    ((spent - tokens(limit)) / u128::from(limit)).saturating_mul(new.period.into());
+                Log::holding(limit, now + debt_time.min(round_up(time)))
+            }
         }
     }
 

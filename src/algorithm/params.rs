@@ -131,9 +131,15 @@ impl Params {
     /// Whether both are for one setting, whenever they started.
     #[inline]
     pub(crate) fn is_same_setting(&self, other: &Self) -> bool {
+        if (self.count, self.period) != (other.count, other.period) {
+            return false;
+        } else if let (Some(own), Some(other)) = (Ramp::unpack(self.rule), Ramp::unpack(other.rule))
+        {
+            return own.is_like(&other);
+        }
         // A calendar rule also holds the window that it counts from, and the latest one.
         let fixed = if self.is_calendar() { 2..4 } else { 2..7 };
-        (self.rule[0], self.count, self.period) == (other.rule[0], other.count, other.period)
+        self.rule[0] == other.rule[0]
             && fixed.into_iter().all(|nth| self.rule[nth] == other.rule[nth])
     }
 

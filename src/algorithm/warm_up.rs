@@ -115,6 +115,13 @@ impl Ramp {
         (f64::from(self.ramp) / per_token * (1.0 + cold_factor) / 2.0, cold_factor)
     }
 
+    /// Whether two ramps of one rate have one setting. A state file keeps only what `warm_up` gives.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let is_close = |one: f64, other: f64| (one - other).abs() <= one * 1e-4;
+        let (own, others) = (self.warm_up(), other.warm_up());
+        self.max_cost == other.max_cost && is_close(own.0, others.0) && is_close(own.1, others.1)
+    }
+
     #[inline(always)]
     fn encode(&self, free_at: u64, warmth: u16) -> Word {
         let last = (1 << (WORD_BITS - u32::from(self.warmth_bits))) - 1;

@@ -77,7 +77,8 @@ impl Lease {
         let op = Op::TakeUpTo { least, most: self.batch };
         let outcome = self.budget().run_on_rate(least, op);
         if self.inner.reporting.answer(outcome.verdict)?.would_deny().is_none() {
-            self.balance = outcome.receipt.cost.saturating_sub(least);
+            // An unlimited quota charges nothing, so its tokens must not outlast it.
+            self.balance = if outcome.changed() { outcome.receipt.cost - least } else { 0 };
             self.receipt = outcome.receipt;
         }
         Ok(())
@@ -90,8 +91,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        // An unlimited quota charged nothing for its batch.
-        if self.balance > 0 && self.receipt.changed() {
+        if self.balance > 0 {
             self.budget().credit(Op::Refund { cost: self.balance, of: Some(self.receipt) });
         }
     }

@@ -4,7 +4,7 @@ use crate::places::{Library, Main};
 use crate::run::agrees_on;
 use crate::verbs::Change::*;
 use crate::verbs::Verb::{self, *};
-use crate::verbs::{FOREVER, Kind, Nanos, SECOND, Setting, Setup, Who};
+use crate::verbs::{FOREVER, HOUR, Kind, Nanos, SECOND, Setting, Setup, Who};
 
 const MILLISECOND: Nanos = SECOND / 1_000;
 const USER: Who = Who { key: 0, tier: 0 };
@@ -79,4 +79,12 @@ fn a_lease_gives_back_nothing_that_an_unlimited_quota_gave_it() {
         Return(0),
     ];
     agrees(setup(Kind::Gcra, "unlimited"), &verbs);
+}
+
+#[test]
+fn an_earlier_warm_up_is_known_again_after_a_restart() {
+    let setup = setup(Kind::WarmUp { over: 4 * HOUR }, "1/day");
+    let restart = Restart { down: HOUR, quota: Some(quota("1/day")) };
+    let verbs = [Check(USER, 1), Change(SetQuota(quota("10/hour burst 2"))), restart];
+    agrees(Setup { has_state_file: true, ..setup }, &verbs);
 }

@@ -303,9 +303,13 @@ pub const EACH_KEY: [&str; KEYS] = ["key 0", "key 1", "key 2"];
 /// How many keys come in a flood.
 pub const FLOOD: usize = 6;
 
-/// Takes out the `nth` latest of what is outstanding.
+/// The index of the `nth` latest of what is outstanding.
+pub fn nth_latest<T>(items: &[T], nth: usize) -> usize {
+    items.len() - 1 - nth % items.len()
+}
+
 pub fn take_nth<T>(items: &mut Vec<T>, nth: usize) -> T {
-    items.remove(items.len() - 1 - nth % items.len())
+    items.remove(nth_latest(items, nth))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -146,6 +146,17 @@ impl Account {
         }
     }
 
+    /// As `spent`, but a sliding window's previous count is taken whole while it weighs anything.
+    pub fn counted(&self, at: Nanos) -> Parts {
+        match self.state {
+            State::Windows(windows) if self.spent(at) > 0 => {
+                let Windows { open, previous, current } = self.rolled(windows, at);
+                if open > at / self.period { self.spent(at) } else { (previous + current) * TOKEN }
+            }
+            _ => self.spent(at),
+        }
+    }
+
     pub fn rolled(&self, windows: Windows, at: Nanos) -> Windows {
         let open = at / self.period;
         match open - windows.open {
@@ -181,7 +192,14 @@ impl Account {
         let (room, tick) = ((self.limit() - cost).max(0) * TOKEN, self.lean.store.tick());
         let fits = |wait| cost == 0 || self.spent(now + wait) <= room;
         let can_fit = cost <= self.burst && (self.kind != Kind::Concurrency || fits(0));
-        can_fit.then(|| least(0, |ticks| fits(ticks * tick)) * tick)
+        can_fit.then(|| self.estimated(now, least(0, |ticks| fits(ticks * tick)) * tick))
+    }
+
+    /// Redis knows when this calendar window ends, and the next. It estimates those after them.
+    pub fn estimated(&self, now: Nanos, wait: Nanos) -> Nanos {
+        let is_far = |it: &Calendar| it.index(now + wait) > it.index(now) + 2;
+        let calendar = self.calendar.filter(|it| self.lean.store == Store::Redis && is_far(it));
+        wait + self.lean.pick(-1, 1) * calendar.map_or(0, Calendar::unevenness)
     }
 
     pub fn reset_after(&self, now: Nanos) -> Nanos {

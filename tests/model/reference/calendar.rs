@@ -29,6 +29,14 @@ impl Calendar {
             (None, days) => day / days,
         }
     }
+
+    /// How far a boundary can be from where windows of the usual length would put it.
+    pub fn unevenness(self) -> Nanos {
+        match months_in(self.period) {
+            Some(_) => 4 * DAY,
+            None => self.zone.map_or(0, |_| HOUR),
+        }
+    }
 }
 
 /// How far the zone's clocks are ahead of UTC, under its rules of 2025.

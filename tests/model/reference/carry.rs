@@ -52,7 +52,7 @@ impl Account {
         let time = match self.state {
             State::Permits(_) => 0,
             State::Windows(windows) => (windows.open * self.period - now).max(0),
-            _ => least(0, |wait| self.spent(now + wait) <= self.burst * TOKEN),
+            _ => self.estimated(now, least(0, |wait| self.spent(now + wait) <= self.burst * TOKEN)),
         };
         (time + time.signum() * self.lean.pick(-1, 1) * self.precision()).max(0)
     }
@@ -87,7 +87,8 @@ impl Account {
             (_, State::Windows(_)) => self.carried_into_windows(&new, tokens, now),
             (State::Log(times), State::Log(_)) => State::Log(self.live(times, now).to_vec()),
             (_, State::Log(_)) if tokens > new.count => {
-                State::Log(vec![now + self.time_in_debt(now); new.count as usize])
+                let paid_at = now + div_ceil(carry - new.count * TOKEN, new.rate());
+                State::Log(vec![paid_at; new.count as usize])
             }
             (_, State::Log(_)) => State::Log(vec![now; tokens as usize]),
             _ => State::Uncounted,

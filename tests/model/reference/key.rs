@@ -176,9 +176,9 @@ impl Key {
 
     /// Lifts a lockout if `refund` really gives something back, and leaves something to spend.
     fn give_back(&mut self, now: Nanos, refund: impl FnOnce(&mut Account)) {
-        let before = self.account.spent(now);
+        let before = self.account.counted(now);
         refund(&mut self.account);
-        if self.account.spent(now) < before && self.account.remaining(now) > 0 {
+        if self.account.counted(now) < before && self.account.remaining(now) > 0 {
             self.locked_until = 0;
         }
     }

@@ -30,8 +30,9 @@ impl Model {
             match self.check(lease.who, batch) {
                 (_, Some(_)) => {
                     let after = self.main.look(lease.who, self.now);
-                    lease.balance = batch - missing;
-                    lease.charge = Some(Charge::new(batch, self.now, after));
+                    let charge = Charge::new(batch, self.now, after);
+                    lease.balance = (charge.cost - missing).max(0);
+                    lease.charge = Some(charge);
                 }
                 (refusal, None) if refusal.is_refusal() => answer = refusal,
                 // Shadow mode lets it through, and the balance stays.
@@ -44,7 +45,7 @@ impl Model {
 
     pub(super) fn return_lease(&mut self, nth: usize) {
         let (Lease { who, balance, charge, .. }, now) = (take_nth(&mut self.leases, nth), self.now);
-        if let Some(charge) = charge.filter(|charge| balance.min(charge.cost) > 0) {
+        if let Some(charge) = charge.filter(|_| balance > 0) {
             self.edit(who.key).refund_late(now, balance, &charge);
         }
     }

@@ -140,15 +140,16 @@ impl Model {
             Verb::Hold(..) | Verb::Volley(..) => !self.gives_permits(),
             // A quota of zero has no rate at which to pay a debt off.
             Verb::Charge(who, _) => has_rate(who),
-            Verb::Settle { .. } => {
-                // A key that has refilled may have been forgotten, and its tier with it.
-                let has_tier = |who: Who| {
-                    self.overrun_goes_to(who) == who || !self.main.keys[who.key].is_idle(self.now)
-                };
-                let is_defined =
-                    |&(who, _): &_| has_rate(self.overrun_goes_to(who)) && has_tier(who);
-                !self.tabs.is_empty() && self.tabs.iter().all(is_defined)
-            }
+            Verb::Settle { .. } if self.tabs.is_empty() => false,
+            Verb::Settle { nth, cost } => match &self.tabs[nth_latest(&self.tabs, nth)] {
+                (who, Some(charge)) if cost > charge.cost => {
+                    // A key that has refilled may have been forgotten, and its tier with it.
+                    let has_tier = self.main.config.tiers.is_empty()
+                        || !self.main.keys[who.key].is_idle(self.now);
+                    has_tier && has_rate(self.overrun_goes_to(*who))
+                }
+                _ => true,
+            },
             // Which of two light keys a full table forgets is up to the library.
             Verb::Flood { stay: true } => {
                 let is_spent = |key: &Key| {
