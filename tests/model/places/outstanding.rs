@@ -54,7 +54,7 @@ impl Outstanding {
                 self.clock.advance(duration(by));
                 self.now += by;
             }
-            Verb::Cancel(nth) if !self.reservations.is_empty() => {
+            Verb::Cancel(nth) => {
                 return Some(Answer::whether(take_nth(&mut self.reservations, nth)()));
             }
             Verb::Finish { nth, refund } => take_nth(&mut self.held, nth)(refund),

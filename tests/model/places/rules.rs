@@ -61,10 +61,19 @@ impl RulesFile {
                 .check_n(key, cost as u64)
                 .await
                 .map(|pass| admitted(pass.tightest(), pass.would_deny())),
-            // It answers with the delay alone.
-            Verb::Reserve { cost, max_wait, .. } if !self.config.shadow => {
-                let delay = limit.reserve(key, cost as u64, duration(max_wait)).await;
-                delay.map(|slot| Answer::DONE.with("delay", slot.delay().as_nanos() as i128))
+            Verb::Reserve { cost, max_wait, .. } => {
+                limit.reserve(key, cost as u64, duration(max_wait)).await.map(|slot| {
+                    let answer =
+                        allowed(slot.allowed()).with("delay", slot.delay().as_nanos() as i128);
+                    outstanding.reservations.push(Box::new(|| block_on(slot.cancel())));
+                    answer
+                })
+            }
+            // It is an error for a shared limit, and for permits.
+            Verb::Lease(_, batch)
+                if self.setup.store == Store::Memory && self.setup.main.0 != Kind::Concurrency =>
+            {
+                limit.lease(key, batch as u64).map(|lease| done(outstanding.leases.push(lease)))
             }
             Verb::Hold(_, cost) if !self.config.shadow => {
                 limit.hold(key, cost as u64).await.map(|tab| {

@@ -342,15 +342,27 @@ impl Account {
 
     /// Idle time cools a warm-up, over as long as it takes to warm. Under one cold interval does not.
     pub fn warmth(&self, at: Nanos) -> f64 {
+        let Some((warmth, idle, cold_interval)) = self.idleness(at) else { return 0.0 };
+        let cooling = idle - 8.0 * self.warmth_error();
+        let cooled = if cooling >= cold_interval { cooling } else { 0.0 };
+        (warmth - cooled + self.warmth_error()).clamp(0.0, 1.0)
+    }
+
+    /// Whether a warm-up has been idle for one cold interval, so that rounding decides if it cools.
+    pub fn is_about_to_cool(&self, at: Nanos) -> bool {
+        self.idleness(at).is_some_and(|(_, idle, cold_interval)| {
+            (idle / cold_interval - 1.0).abs() < 1.0 / 512.0
+        })
+    }
+
+    /// A warm-up's last warmth. Then its idle time and a cold interval, as shares of its period.
+    fn idleness(&self, at: Nanos) -> Option<(f64, f64, f64)> {
         let (Kind::WarmUp { over }, &State::Bucket { paid_at, warmth }) = (self.kind, &self.state)
         else {
-            return 0.0;
+            return None;
         };
         let idle = (self.issued(at) - paid_at) as f64 / self.rate() as f64;
-        let cold_interval = (COLD_FACTOR * self.period as f64 / self.count as f64).min(over as f64);
-        let cooling = idle / over as f64 - 8.0 * self.warmth_error();
-        let cooled = if cooling >= cold_interval / over as f64 { cooling } else { 0.0 };
-        (warmth - cooled + self.warmth_error()).clamp(0.0, 1.0)
+        Some((warmth, idle / over as f64, (COLD_FACTOR / self.tokens_to_warm()).min(1.0)))
     }
 
     /// The library keeps the warmth in 16 bits, and no finer than a 32,768th of a token.

@@ -42,7 +42,7 @@ impl Account {
     fn room_in(&self, new: &Self, now: Nanos) -> Parts {
         let in_debt = self.time_in_debt(now);
         new.burst * TOKEN
-            + match new.is_continuous() {
+            + match new.is_continuous() || new.kind == Kind::SlidingLog {
                 true => new.rate() * in_debt,
                 false => new.count * div_ceil(in_debt, new.period) * TOKEN,
             }

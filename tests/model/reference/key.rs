@@ -251,7 +251,7 @@ impl Key {
 
     pub fn budget(&self, now: Nanos) -> Answer {
         let blocked = (self.blocked_until() - now).max(0);
-        Answer { is_vague: self.is_vague, ..Answer::DONE }
+        Answer { is_vague: self.is_vague || self.account.is_about_to_cool(now), ..Answer::DONE }
             .with("limit", self.account.limit())
             .with("remaining", if blocked > 0 { 0 } else { self.account.remaining(now) })
             .with("reset_after", self.account.reset_after(now).max(blocked))

@@ -1,9 +1,11 @@
 //! One limit: its keys, each under the setting that its tier or override gives it.
 
+use tickgate::Quota;
+
 use super::Lean;
-use super::account::TOKEN;
+use super::account::{Account, TOKEN};
 use super::key::Key;
-use crate::verbs::{Answer, Config, EACH_KEY, KEYS, Kind, Nanos, Setting, Store, Who};
+use crate::verbs::{Answer, Change, Config, EACH_KEY, KEYS, Kind, Nanos, Setting, Store, Who};
 
 pub struct Limit {
     pub config: Config,
@@ -61,6 +63,19 @@ impl Limit {
             }
         }
         answer
+    }
+
+    pub fn with_quota(&self, quota: Option<Quota>) -> Config {
+        self.config.changed(Change::SetQuota(quota.unwrap_or(self.config.base.1)))
+    }
+
+    /// A state file knows a tier by its setting, so such a key can come back in either tier.
+    pub fn has_key_in_twin_tier(&self, now: Nanos) -> bool {
+        self.keys.iter().filter(|key| key.tier != 0 && !key.is_idle(now)).any(|key| {
+            let is_like =
+                |it: &&Setting| Account::new(**it, key.account.lean).is_like(&key.account);
+            self.config.tiers.values().filter(is_like).count() > 1
+        })
     }
 
     pub fn configure(&mut self, config: Config, now: Nanos, lockout: Nanos) {

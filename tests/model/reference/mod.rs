@@ -132,8 +132,8 @@ impl Model {
             Verb::Spend { .. } | Verb::Return(_) => !self.leases.is_empty(),
             Verb::Change(change) => self.main.config.changed(change).is_valid(),
             Verb::Reload(ref changes) => self.main.config.reloaded(changes).is_valid(),
-            Verb::Restart { quota: Some(quota), .. } => {
-                self.main.config.changed(Change::SetQuota(quota)).is_valid()
+            Verb::Restart { quota, .. } => {
+                self.main.with_quota(quota).is_valid() && !self.main.has_key_in_twin_tier(self.now)
             }
             Verb::Abandon(_) | Verb::Poll => !self.waiters.is_empty(),
             Verb::Acquire { .. } => !self.main.config.shadow,
@@ -295,9 +295,7 @@ impl Model {
             key.save(self.now);
         }
         self.now += down;
-        let config = &self.main.config;
-        let config = config.changed(Change::SetQuota(quota.unwrap_or(config.base.1)));
-        self.main.configure(config, self.now, self.lockout);
+        self.main.configure(self.main.with_quota(quota), self.now, self.lockout);
         for key in self.main.keys.iter_mut().chain(&mut self.second.keys) {
             key.change_quota(key.account.setting, self.now);
         }
