@@ -147,8 +147,9 @@ impl Position {
 
 /// A tree of routes by segment, each with values.
 ///
-/// A router such as matchit finds only the best route, and allocates where routes overlap. Here
-/// they overlap as a rule, and a request is subject to all that match.
+/// A request is subject to every route that matches. One matchit router cannot tell that: it returns
+/// only the best match, refuses `/{id}` beside `/{*rest}`, and allocates to backtrack where text and
+/// a parameter overlap. With a router for each limit, every request would pay for the whole file.
 #[derive(Clone)]
 pub(crate) struct Routes<T> {
     ending_here: Vec<T>,

@@ -1,16 +1,21 @@
 //! Rules from a file on disk, and following that file as it changes.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use notify::{Config, PollWatcher, RecursiveMode, Watcher};
 
 use super::plan::{MAX_FILE_BYTES, too_large};
 use super::{Rules, RulesBuilder};
 use crate::ConfigError;
+use crate::sync::lock;
 
-const POLL: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(250);
 /// Half of a file can be valid, so a file must stay the same for this long before it is loaded.
 const QUIET: Duration = Duration::from_secs(1);
 
@@ -49,41 +54,35 @@ impl Rules {
     /// may be written in place, renamed over, or swapped behind a symlink as a Kubernetes ConfigMap is.
     ///
     /// A file with a mistake leaves the old rules in force, and is reported through the `log` crate
-    /// and to [`on_reload`](RulesBuilder::on_reload). A thread does the watching, and ends when the
+    /// and to [`on_reload`](RulesBuilder::on_reload). The watching ends when the
     /// rules and their middleware are dropped.
     ///
     /// # Errors
     ///
-    /// If the first reload fails, or the thread cannot start.
+    /// If the first reload fails, or a thread cannot start.
     pub fn watch(&self, path: impl AsRef<Path>) -> Result<(), ConfigError> {
         // So that a later change of directory does not move it.
         let path = std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().into());
-        let mut tried = Stamp::of(&path);
+        let error = |error: &dyn Display| ConfigError::new(format!("{}: {error}", path.display()));
+        // Before the first read, so that no change is missed. That read has the better errors.
+        let watching = changes_to(&path);
         self.reload_file(&path)?;
-        let rules = Arc::downgrade(&self.0);
-        // Polling sees through any chain of symlinks and any file system, as change events do not.
+        let (watcher, changes) = watching.map_err(|it| error(&it))?;
+        let (rules, file) = (Arc::downgrade(&self.0), path.clone());
         let follow = move || {
-            let (mut seen, mut since) = (tried.clone(), Instant::now());
-            loop {
-                std::thread::sleep(POLL);
-                let Some(rules) = rules.upgrade().map(Rules) else { return };
-                let stamp = Stamp::of(&path);
-                if stamp != seen {
-                    (seen, since) = (stamp, Instant::now());
-                } else if stamp != tried && since.elapsed() >= QUIET {
-                    let text = read(&path);
-                    // Otherwise another write began during the read.
-                    if Stamp::of(&path) == stamp {
-                        rules.tell_of_reload(&rules.reload_read(&path, text));
-                        tried = stamp;
-                    }
+            while changes.recv().is_ok() {
+                let mut text = read(&file);
+                while changes.recv_timeout(QUIET).is_ok() {
+                    text = read(&file);
                 }
+                let Some(rules) = rules.upgrade().map(Rules) else { return };
+                rules.tell_of_reload(&rules.reload_read(&file, text));
             }
         };
-        let thread = std::thread::Builder::new().name("tickgate-watch".into()).spawn(follow);
-        thread
-            .map(drop)
-            .map_err(|error| ConfigError::new(format!("cannot start a thread: {error}")))
+        let thread = std::thread::Builder::new().name("tickgate-watch".into());
+        thread.spawn(follow).map_err(|it| error(&it))?;
+        lock(&self.0.state).watchers.push(watcher);
+        Ok(())
     }
 
     fn reload_read(
@@ -104,30 +103,16 @@ impl Rules {
     }
 }
 
-/// What tells one version of a file from another.
-#[derive(Clone, PartialEq)]
-struct Stamp {
-    len: u64,
-    modified: Option<SystemTime>,
-    /// A file that is put in another's place can have its length and time.
-    #[cfg(unix)]
-    inode_and_change: (u64, i64, i64),
-}
-
-impl Stamp {
-    /// `None` if there is no such file.
-    fn of(path: &Path) -> Option<Self> {
-        #[cfg(unix)]
-        use std::os::unix::fs::MetadataExt;
-
-        let file = std::fs::metadata(path).ok()?;
-        Some(Self {
-            len: file.len(),
-            modified: file.modified().ok(),
-            #[cfg(unix)]
-            inode_and_change: (file.ino(), file.ctime(), file.ctime_nsec()),
-        })
-    }
+/// It polls, since the system's events miss a swapped symlink further along the path, and a change on
+/// a network file system. It compares contents, since a replacement can have the same time.
+fn changes_to(path: &Path) -> notify::Result<(PollWatcher, Receiver<()>)> {
+    let (sender, changes) = channel();
+    // A file that is gone gives one event, and then an error at every poll.
+    let tell = move |event: notify::Result<_>| _ = event.map(|_| sender.send(()));
+    let config = Config::default().with_poll_interval(POLL).with_compare_contents(true);
+    let mut watcher = PollWatcher::new(tell, config)?;
+    watcher.watch(path, RecursiveMode::NonRecursive)?;
+    Ok((watcher, changes))
 }
 
 fn read(path: &Path) -> Result<String, ConfigError> {

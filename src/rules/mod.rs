@@ -74,6 +74,8 @@ struct State {
     directory: PathBuf,
     /// The resources that middleware was made for, each for as long as that lives.
     in_use: Vec<Weak<Resource>>,
+    /// Dropping one ends its threads.
+    watchers: Vec<notify::PollWatcher>,
 }
 
 impl RulesBuilder {

@@ -45,6 +45,25 @@ fn a_rename_is_followed_and_a_mistake_is_reported() {
     assert_eq!(reloads.recv_timeout(LONG), Err(RecvTimeoutError::Disconnected));
 }
 
+#[test]
+fn a_file_that_goes_and_returns_with_the_same_size_and_time_is_followed() {
+    let (path, time) = (folder("returned").join("rules.toml"), std::time::UNIX_EPOCH);
+    let write = |count| {
+        let mut next = std::fs::File::create(path.with_extension("next")).unwrap();
+        next.write_all(with_quota(count).as_bytes()).unwrap();
+        next.set_modified(time).unwrap();
+        std::fs::rename(path.with_extension("next"), &path).unwrap();
+    };
+    write(1);
+    let (rules, reloads) = watch(&path);
+    write(2);
+    assert_eq!((reloads.recv_timeout(LONG), remaining(&rules, ANYONE)), (Ok(Ok(())), 2));
+    std::fs::remove_file(&path).unwrap();
+    assert!(reloads.recv_timeout(LONG).unwrap().unwrap_err().contains("rules.toml: "));
+    write(3);
+    assert_eq!((reloads.recv_timeout(LONG), remaining(&rules, ANYONE)), (Ok(Ok(())), 3));
+}
+
 #[cfg(unix)]
 #[test]
 fn a_config_maps_swap_of_symlinks_is_followed() {
