@@ -23,6 +23,7 @@ pub(crate) enum Test {
     Method(Vec<Box<str>>),
     Equals(Field, Vec<Box<str>>),
     #[cfg(feature = "rules")]
+    /// The words are in lower case.
     Contains(HeaderName, aho_corasick::AhoCorasick),
     Address(Networks),
     Has(Vec<Part>),
@@ -60,9 +61,11 @@ impl Test {
             }
             Self::Equals(field, texts) => field.any(client, |found| is_among(texts, found)),
             #[cfg(feature = "rules")]
-            Self::Contains(name, words) => {
-                client.request.message().lines(name).any(|line| words.is_match(line))
-            }
+            Self::Contains(name, words) => client.request.message().lines(name).any(|line| {
+                let mut line = smallvec::SmallVec::<[u8; 512]>::from_slice(line);
+                line.make_ascii_lowercase();
+                words.find(&*line).is_some()
+            }),
             Self::Address(networks) => client.address().is_ok_and(|found| networks.contains(found)),
             Self::Has(parts) => parts.iter().any(|part| match part.text(client) {
                 Err(NoText::Missing) => if_unknown && part.reads_route() && client.path().is_none(),

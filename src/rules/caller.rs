@@ -121,7 +121,12 @@ impl Message for Caller<'_> {
     }
 
     fn lines(&self, name: &HeaderName) -> impl DoubleEndedIterator<Item = &[u8]> {
-        let named = self.headers.iter().filter(|line| line.0.eq_ignore_ascii_case(name.as_str()));
+        let name = name.as_str();
+        // Most names are in lower case already, and the exact test is several times as fast.
+        let named = self
+            .headers
+            .iter()
+            .filter(move |line| line.0 == name || line.0.eq_ignore_ascii_case(name));
         named.map(|line| line.1.as_bytes())
     }
 

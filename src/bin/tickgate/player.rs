@@ -102,18 +102,19 @@ impl<'a> Player<'a> {
 fn caller<'a, 'b>(batch: &'b Batch, line: &Line, pairs: &'a mut Pairs<'b>) -> Caller<'a> {
     pairs.headers.clear();
     pairs.values.clear();
-    let mut caller = Caller::new().cost(line.entry.cost);
-    if let Some(address) = line.entry.address {
-        caller = caller.address(address);
-    }
+    let (mut method, mut uri, mut tier) = (None, None, None);
     for (part, name, value) in batch.parts(line) {
         match part {
-            Part::Method => caller = caller.method(value),
-            Part::Uri => caller = caller.uri(value),
-            Part::Tier => caller = caller.tier(value),
+            Part::Method => method = Some(value),
+            Part::Uri => uri = Some(value),
+            Part::Tier => tier = Some(value),
             Part::Header => pairs.headers.push((name, value)),
             Part::Value => pairs.values.push((name, value)),
         }
     }
-    caller.headers(&pairs.headers).values(&pairs.values)
+    let caller = Caller::new().cost(line.entry.cost).headers(&pairs.headers).values(&pairs.values);
+    let caller = line.entry.address.map_or(caller, |address| caller.address(address));
+    let caller = method.map_or(caller, |method| caller.method(method));
+    let caller = uri.map_or(caller, |uri| caller.uri(uri));
+    tier.map_or(caller, |tier| caller.tier(tier))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::key::read_part;
 use super::node::Node;
@@ -114,7 +114,8 @@ fn read_header(name: &str, wanted: &Node<'_>) -> Result<Test, ConfigError> {
     let words = wanted.fields(&["contains"])?.read("contains", texts)?;
     let words =
         words.ok_or_else(|| wanted.error("expected `contains`, as in { contains = \"bot\" }"))?;
-    let finder =
-        AhoCorasick::builder().ascii_case_insensitive(true).build(words.iter().map(|word| &**word));
+    // Only a search that minds letter case, for the leftmost match, tests many bytes at once.
+    let words = words.iter().map(|word| word.to_ascii_lowercase());
+    let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(words);
     Ok(Test::Contains(name, finder.map_err(|error| wanted.error(error))?))
 }

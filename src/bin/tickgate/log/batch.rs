@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::time::UnixNanos;
 
 /// A line goes straight to its place if that is this near, which often spares a full sort.
-const NEARBY: usize = 64;
+const NEARBY: usize = 256;
 
 /// Which log a line is from, and its number there.
 pub type Origin = (usize, u64);

@@ -1,292 +1,188 @@
-//! JSON lines, with the field names of nginx, Caddy, Envoy and Traefik, or the user's own.
+//! JSON lines, each read in one pass with no tree in between.
 
-use std::borrow::Cow;
-use std::fmt;
-use std::str::FromStr;
-
-use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use jiter::{Jiter, JiterError, Peek};
 
 use super::batch::{Entry, Part, Parts};
-use super::time::{self, SECOND, TimeParser};
+use super::fields::{EXACT_END, FieldName, Meaning, ROLES, Rank, Role};
+use super::time::{SECOND, TimeParser};
 use super::{Problem, parse_address, split_request};
 
-/// What a field tells of the request.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Role {
-    Time,
-    Address,
-    Method,
-    Uri,
-    Status,
-    Tier,
-    Cost,
-    RequestLine,
-    Query,
-    Level,
-    Duration,
+/// Bounds the stack.
+const MAX_DEPTH: u32 = 64;
+
+#[derive(Default)]
+pub(super) struct JsonParser {
+    pub(super) field_names: Vec<FieldName>,
+    /// The fields of the last line, in order. Most lines have the same, and need no look-up.
+    fields: Vec<(String, Meaning)>,
+    fields_read: usize,
+    /// The text that this line has for each role, unless the rank is zero.
+    roles: [(Rank, String); ROLES],
+    header: String,
 }
 
-const ROLES: usize = Role::Duration as usize + 1;
-
-/// Of the fields that have one role, the one with the highest rank is used.
-type Rank = u8;
-/// The rank of a time that is exact, and was taken when the response ended.
-const EXACT_END: Rank = 3;
-
-fn usual_role(name: &str) -> Option<(Role, Rank)> {
-    Some(match name {
-        "msec" => (Role::Time, EXACT_END),
-        "start_time" | "startutc" => (Role::Time, 2),
-        "time" | "time_iso8601" | "time_local" | "timestamp" | "@timestamp" | "ts" => {
-            (Role::Time, 1)
-        }
-        "remote_addr" | "remote_ip" | "downstream_remote_address" => (Role::Address, 2),
-        "client_ip" | "clientip" | "clienthost" | "remoteip" | "ip" => (Role::Address, 1),
-        "method" | "request_method" | "requestmethod" => (Role::Method, 1),
-        "request_uri" => (Role::Uri, 2),
-        "uri" | "path" | "url" | "requestpath" | "x-envoy-origin-path" => (Role::Uri, 1),
-        "status" | "status_code" | "response_code" | "downstreamstatus" => (Role::Status, 1),
-        "request" => (Role::RequestLine, 1),
-        "args" | "query" | "query_string" => (Role::Query, 1),
-        "level" => (Role::Level, 1),
-        "request_time" => (Role::Duration, 1),
-        _ => return None,
-    })
+/// Whose value is being read.
+#[derive(Clone, Copy)]
+enum Owner {
+    /// An index into `fields`.
+    Field(usize),
+    Header,
 }
 
-fn header_name(name: &str) -> Option<Cow<'_, str>> {
-    Some(match name {
-        "host" | "http_host" | "authority" | ":authority" | "requesthost" => "host".into(),
-        "user_agent" | "http_user_agent" | "user-agent" => "user-agent".into(),
-        "referer" | "http_referer" | "referrer" => "referer".into(),
-        "x_forwarded_for" | "http_x_forwarded_for" | "x-forwarded-for" => "x-forwarded-for".into(),
-        // Traefik's `request_User-Agent`.
-        _ if name.starts_with("request_") && name.contains('-') => name["request_".len()..].into(),
-        _ => name.strip_prefix("http_")?.replace('_', "-").into(),
-    })
-}
-
-/// The user's own name for a field, as `ROLE=NAME`.
-#[derive(Clone, Debug)]
-pub struct FieldName {
-    role: Role,
-    pub(super) name: String,
-    pub(super) was_seen: bool,
-}
-
-impl FromStr for FieldName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (role, name) = text.split_once('=').ok_or("expected ROLE=NAME, such as `time=when`")?;
-        let role = match &*role.trim().to_ascii_lowercase() {
-            "time" => Role::Time,
-            "address" => Role::Address,
-            "method" => Role::Method,
-            "uri" => Role::Uri,
-            "status" => Role::Status,
-            "tier" => Role::Tier,
-            "cost" => Role::Cost,
-            _ => return Err("expected the role time, address, method, uri, status, tier or cost"),
-        };
-        Ok(Self { role, name: name.trim().to_ascii_lowercase(), was_seen: false })
+impl From<JiterError> for Problem {
+    fn from(_: JiterError) -> Self {
+        Self::BadJson
     }
 }
 
-pub(super) fn parse(
-    line: &str,
-    field_names: &mut [FieldName],
-    times: &mut TimeParser,
-    parts: &mut Parts,
-) -> Result<Entry, Problem> {
-    let mut found = Found { field_names, parts, roles: Default::default() };
-    let mut json = serde_json::Deserializer::from_str(line);
-    let read =
-        Field { found: &mut found, name: "request", is_header: false }.deserialize(&mut json);
-    read.and_then(|()| json.end()).map_err(|_| Problem::BadJson)?;
-    found.into_entry(times)
-}
-
-enum Scalar<'a> {
-    Text(Cow<'a, str>),
-    Whole(u64),
-    Number(f64),
-}
-
-impl Scalar<'_> {
-    fn text(&self) -> Cow<'_, str> {
-        match self {
-            Self::Text(text) => (**text).into(),
-            Self::Whole(number) => number.to_string().into(),
-            Self::Number(number) => number.to_string().into(),
-        }
+impl JsonParser {
+    pub(super) fn new(field_names: Vec<FieldName>) -> Self {
+        Self { field_names, ..Self::default() }
     }
 
-    fn whole(&self) -> Option<u64> {
-        if let Self::Whole(number) = self { Some(*number) } else { self.text().parse().ok() }
+    /// `line` starts with `{`.
+    pub(super) fn parse(
+        &mut self,
+        line: &str,
+        times: &mut TimeParser,
+        parts: &mut Parts,
+    ) -> Result<Entry, Problem> {
+        self.fields.truncate(std::mem::take(&mut self.fields_read));
+        self.roles.iter_mut().for_each(|(rank, _)| *rank = 0);
+        let mut json = Jiter::new(line.as_bytes());
+        self.read_object(&mut json, false, 0, parts)?;
+        json.finish()?;
+        self.entry(times, parts)
     }
-}
 
-/// The fields of one line. Headers and values go straight to `parts`.
-struct Found<'a, 'de> {
-    field_names: &'a mut [FieldName],
-    parts: &'a mut Parts,
-    roles: [(Rank, Option<Scalar<'de>>); ROLES],
-}
-
-impl<'de> Found<'_, 'de> {
-    fn add(&mut self, name: &str, value: Scalar<'de>) {
-        if matches!(&value, Scalar::Text(text) if matches!(&**text, "" | "-")) {
-            return;
+    fn read_object(
+        &mut self,
+        json: &mut Jiter<'_>,
+        has_headers: bool,
+        depth: u32,
+        parts: &mut Parts,
+    ) -> Result<(), Problem> {
+        let mut next = json.known_object()?;
+        while let Some(name) = next {
+            let owner = if has_headers {
+                name.clone_into(&mut self.header);
+                Owner::Header
+            } else {
+                Owner::Field(self.note_field(name))
+            };
+            let kind = json.peek()?;
+            self.read_value(json, kind, owner, depth + 1, parts)?;
+            next = json.next_key()?;
         }
-        let lower: Cow<'_, str> = match name.bytes().any(|byte| byte.is_ascii_uppercase()) {
-            true => name.to_ascii_lowercase().into(),
-            false => name.into(),
-        };
-        let chosen = self.field_names.iter_mut().find(|field| field.name == lower).map(|field| {
-            field.was_seen = true;
-            (field.role, Rank::MAX)
-        });
-        if let Some((role, rank)) = chosen.or_else(|| usual_role(&lower)) {
-            if rank > self.roles[role as usize].0 {
-                self.roles[role as usize] = (rank, Some(value));
+        Ok(())
+    }
+
+    /// Returns its index.
+    fn note_field(&mut self, name: &str) -> usize {
+        let nth = self.fields_read;
+        self.fields_read += 1;
+        let mut field = || (name.to_owned(), Meaning::of(name, &mut self.field_names));
+        match self.fields.get_mut(nth) {
+            Some((known, _)) if known == name => {}
+            Some(other) => *other = field(),
+            None => self.fields.push(field()),
+        }
+        nth
+    }
+
+    fn read_value(
+        &mut self,
+        json: &mut Jiter<'_>,
+        kind: Peek,
+        owner: Owner,
+        depth: u32,
+        parts: &mut Parts,
+    ) -> Result<(), Problem> {
+        let text = match kind {
+            Peek::String => json.known_str()?,
+            Peek::Null => return Ok(json.known_null()?),
+            Peek::True | Peek::False => ["false", "true"][usize::from(json.known_bool(kind)?)],
+            Peek::Array | Peek::Object if depth > MAX_DEPTH => return Err(Problem::BadJson),
+            // Caddy lists the lines of each header.
+            Peek::Array => {
+                let mut next = json.known_array()?;
+                while let Some(kind) = next {
+                    self.read_value(json, kind, owner, depth + 1, parts)?;
+                    next = json.array_step()?;
+                }
+                return Ok(());
             }
-        } else if let Some(header) = header_name(&lower) {
-            self.parts.push(Part::Header, &header, &value.text());
-        } else {
-            let name = if name == "remote_user" { "user" } else { name };
-            self.parts.push(Part::Value, name, &value.text());
+            // Only objects about the request are entered, since the response has the same fields.
+            Peek::Object => {
+                let name = if let Owner::Field(nth) = owner { &*self.fields[nth].0 } else { "" };
+                return match name {
+                    "request" | "req" | "http" => self.read_object(json, false, depth, parts),
+                    "headers" => self.read_object(json, true, depth, parts),
+                    _ => Ok(json.known_skip(kind)?),
+                };
+            }
+            _ => str::from_utf8(json.known_number_bytes(kind)?).map_err(|_| Problem::BadJson)?,
+        };
+        let Owner::Field(nth) = owner else {
+            parts.push(Part::Header, &self.header, text);
+            return Ok(());
+        };
+        match self.fields[nth].1 {
+            Meaning::Text(part, ref name) => parts.push(part, name, text),
+            Meaning::Role(role, rank) => {
+                let (best, found) = &mut self.roles[role as usize];
+                if rank > *best && !matches!(text, "" | "-") {
+                    *best = rank;
+                    text.clone_into(found);
+                }
+            }
         }
+        Ok(())
     }
 
-    fn into_entry(self, times: &mut TimeParser) -> Result<Entry, Problem> {
-        let get = |role: Role| self.roles[role as usize].1.as_ref();
-        let text = |role| get(role).map(Scalar::text);
+    fn entry(&self, times: &mut TimeParser, parts: &mut Parts) -> Result<Entry, Problem> {
+        let rank = |role: Role| self.roles[role as usize].0;
+        let text = |role: Role| (rank(role) > 0).then(|| &*self.roles[role as usize].1);
         // A server's own messages often share a stream with its access log.
         let of_a_request = [Role::Address, Role::Uri, Role::RequestLine, Role::Status];
-        if get(Role::Level).is_some() && of_a_request.into_iter().all(|role| get(role).is_none()) {
+        if rank(Role::Level) > 0 && of_a_request.into_iter().all(|role| rank(role) == 0) {
             return Err(Problem::NoRequest);
         }
-        let mut time = match get(Role::Time).ok_or(Problem::NoTime)? {
-            Scalar::Text(text) => times.parse(text),
-            Scalar::Whole(number) => time::from_number(*number as f64),
-            Scalar::Number(number) => time::from_number(*number),
-        }?;
+        let mut time = times.parse(text(Role::Time).ok_or(Problem::NoTime)?)?;
         // A limit sees a request when it starts.
-        if self.roles[Role::Time as usize].0 == EXACT_END
-            && let Some(Ok(seconds @ 0.0..86_400.0)) = text(Role::Duration).map(|it| it.parse())
+        if rank(Role::Time) == EXACT_END
+            && let Some(Ok(seconds @ 0.0..86_400.0)) = text(Role::Duration).map(str::parse::<f64>)
         {
-            time -= (seconds * SECOND as f64).round() as u64;
+            time -= (seconds * SECOND as f64 + 0.5) as u64;
         }
 
-        let request = text(Role::RequestLine);
-        let (method, uri) = (text(Role::Method), text(Role::Uri));
-        let (method, uri) = match (request.as_deref().map(split_request), &method, &uri) {
+        let (request, method, uri) = (text(Role::RequestLine), text(Role::Method), text(Role::Uri));
+        let (method, uri) = match (request.map(split_request), method, uri) {
             // It is what the client sent. nginx's `uri` is what it was rewritten to.
-            (Some(Ok(sent)), ..) if self.roles[Role::Uri as usize].0 < Rank::MAX => sent,
+            (Some(Ok(sent)), ..) if rank(Role::Uri) < Rank::MAX => sent,
             // Some logs call the path the request.
-            (Some(Err(_)), Some(method), None) => (&**method, request.as_deref().unwrap_or("")),
+            (Some(Err(_)), Some(method), None) => (method, request.unwrap_or("")),
             (Some(Err(problem)), None, None) => return Err(problem),
-            _ => (method.as_deref().unwrap_or(""), uri.as_deref().unwrap_or("")),
+            _ => (method.unwrap_or(""), uri.unwrap_or("")),
         };
-        self.parts.push(Part::Method, "", method);
+        parts.push(Part::Method, "", method);
         match text(Role::Query).filter(|_| !uri.contains('?')) {
             Some(query) => {
-                let query = query.trim_start_matches('?');
-                self.parts.push(Part::Uri, "", &[uri, "?", query].concat());
+                parts.push(Part::Uri, "", &[uri, "?", query.trim_start_matches('?')].concat());
             }
-            None => self.parts.push(Part::Uri, "", uri),
+            None => parts.push(Part::Uri, "", uri),
         }
-        self.parts.push(Part::Tier, "", &text(Role::Tier).unwrap_or_default());
+        parts.push(Part::Tier, "", text(Role::Tier).unwrap_or(""));
         Ok(Entry {
             time,
-            address: text(Role::Address).and_then(|text| parse_address(text.trim())),
-            status: get(Role::Status).and_then(|status| status.whole()?.try_into().ok()),
-            cost: get(Role::Cost).map_or(Some(1), Scalar::whole).ok_or(Problem::BadCost)?,
+            address: text(Role::Address).and_then(|text| parse_address(text.trim_ascii())),
+            status: text(Role::Status).and_then(|status| whole(status)?.try_into().ok()),
+            cost: text(Role::Cost).map_or(Some(1), whole).ok_or(Problem::BadCost)?,
         })
     }
 }
 
-/// Reads the value of the field `name` into `found`, with no tree in between.
-struct Field<'a, 'b, 'de> {
-    found: &'a mut Found<'b, 'de>,
-    name: &'a str,
-    is_header: bool,
+/// Some loggers write every number with a fraction.
+fn whole(number: &str) -> Option<u64> {
+    number.strip_suffix(".0").unwrap_or(number).parse().ok()
 }
-
-impl<'de> Field<'_, '_, 'de> {
-    fn add<E>(self, value: Scalar<'de>) -> Result<(), E> {
-        match self.is_header {
-            true => self.found.parts.push(Part::Header, self.name, &value.text()),
-            false => self.found.add(self.name, value),
-        }
-        Ok(())
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Field<'_, '_, 'de> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
-        json.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Field<'_, '_, 'de> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("any value")
-    }
-
-    fn visit_borrowed_str<E: Error>(self, text: &'de str) -> Result<(), E> {
-        self.add(Scalar::Text(text.into()))
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
-        self.add(Scalar::Text(text.to_owned().into()))
-    }
-
-    fn visit_u64<E: Error>(self, number: u64) -> Result<(), E> {
-        self.add(Scalar::Whole(number))
-    }
-
-    fn visit_i64<E: Error>(self, number: i64) -> Result<(), E> {
-        self.visit_str(&number.to_string())
-    }
-
-    fn visit_f64<E: Error>(self, number: f64) -> Result<(), E> {
-        self.add(Scalar::Number(number))
-    }
-
-    fn visit_bool<E: Error>(self, flag: bool) -> Result<(), E> {
-        self.visit_borrowed_str(if flag { "true" } else { "false" })
-    }
-
-    fn visit_unit<E: Error>(self) -> Result<(), E> {
-        Ok(())
-    }
-
-    /// Caddy lists the lines of each header.
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let Self { found, name, is_header } = self;
-        while items.next_element_seed(Field { found, name, is_header })?.is_some() {}
-        Ok(())
-    }
-
-    /// Only objects about the request are entered, since the response has fields of the same names.
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
-        if !matches!(self.name, "request" | "req" | "http" | "headers") {
-            return IgnoredAny.visit_map(fields).map(drop);
-        }
-        let is_header = self.name == "headers";
-        while let Some(Name(name)) = fields.next_key()? {
-            fields.next_value_seed(Field { found: self.found, name: &name, is_header })?;
-        }
-        Ok(())
-    }
-}
-
-/// A bare `Cow` would always be copied.
-#[derive(serde::Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);

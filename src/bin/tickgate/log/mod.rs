@@ -3,6 +3,7 @@
 
 mod batch;
 mod combined;
+mod fields;
 mod json;
 mod time;
 
@@ -11,7 +12,7 @@ use std::net::{IpAddr, SocketAddr};
 use jiff::tz::TimeZone;
 
 pub use batch::{Batch, Line, Origin, Part};
-pub use json::FieldName;
+pub use fields::FieldName;
 pub use time::{SECOND, UnixNanos};
 
 /// Why a line was left out.
@@ -55,13 +56,13 @@ impl Problem {
 /// Reads lines in any of the formats, which may be mixed.
 pub struct Parser {
     times: time::TimeParser,
-    field_names: Vec<FieldName>,
+    json: json::JsonParser,
 }
 
 impl Parser {
     /// `zone` is for times that have no offset.
     pub fn new(zone: Option<TimeZone>, field_names: Vec<FieldName>) -> Self {
-        Self { times: time::TimeParser::new(zone), field_names }
+        Self { times: time::TimeParser::new(zone), json: json::JsonParser::new(field_names) }
     }
 
     /// Adds the line's request to `batch`, and returns its time. A blank line adds nothing.
@@ -78,9 +79,10 @@ impl Parser {
             return Err(Problem::NotText);
         }
         // The strict check is several times as fast, and nearly always passes.
-        let line = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Into::into);
+        let line = simdutf8::basic::from_utf8(line)
+            .map_or_else(|_| String::from_utf8_lossy(line), Into::into);
         let entry = batch.add(origin, |parts| match line.starts_with('{') {
-            true => json::parse(&line, &mut self.field_names, &mut self.times, parts),
+            true => self.json.parse(&line, &mut self.times, parts),
             false => combined::parse(&line, &mut self.times, parts),
         })?;
         Ok(Some(entry.time))
@@ -88,7 +90,7 @@ impl Parser {
 
     /// A field that the user named, and that no line so far has had.
     pub fn unseen_field(&self) -> Option<&str> {
-        self.field_names.iter().find(|field| !field.was_seen).map(|field| &*field.name)
+        self.json.field_names.iter().find(|field| !field.was_seen).map(|field| &*field.name)
     }
 }
 

@@ -29,14 +29,17 @@ impl TimeParser {
     pub(super) fn parse(&mut self, text: &str) -> Result<UnixNanos, Problem> {
         if self.last.0 != text {
             text.clone_into(&mut self.last.0);
-            self.last.1 = self.parse_new(text.trim_matches(['[', ']', ' ']));
+            self.last.1 = self.parse_new(text);
         }
         self.last.1
     }
 
     fn parse_new(&self, text: &str) -> Result<UnixNanos, Problem> {
+        let text = text.trim_matches(['[', ']', ' ']);
         let timestamp = match text.bytes().find(|byte| !byte.is_ascii_digit()) {
-            None | Some(b'.') => return from_number(text.parse().map_err(|_| Problem::BadTime)?),
+            None | Some(b'.' | b'e' | b'E') => {
+                return from_number(text.parse().map_err(|_| Problem::BadTime)?);
+            }
             Some(b'/') => Timestamp::strptime("%d/%b/%Y:%H:%M:%S%.f %z", text),
             _ => match text.parse::<Timestamp>() {
                 Ok(timestamp) => Ok(timestamp),
@@ -54,8 +57,8 @@ impl TimeParser {
 }
 
 /// Seconds, milliseconds, microseconds or nanoseconds since the epoch, to the nearest microsecond.
-pub(super) fn from_number(number: f64) -> Result<UnixNanos, Problem> {
-    let nanos = |micros_each: f64| ((number * micros_each).round() as u64).saturating_mul(1_000);
+fn from_number(number: f64) -> Result<UnixNanos, Problem> {
+    let nanos = |micros_each: f64| ((number * micros_each + 0.5) as u64).saturating_mul(1_000);
     let mut readings = [1e6, 1e3, 1.0, 1e-3].into_iter().map(nanos);
     readings.find(|nanos| PLAUSIBLE.contains(nanos)).ok_or(Problem::BadTime)
 }

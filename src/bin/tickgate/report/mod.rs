@@ -193,7 +193,7 @@ impl Limit {
         let about = if self.clients_exact { "" } else { "about " };
         let from = match self.clients_refused {
             0 => about.to_owned(),
-            refused => format!("{about}{} of ", indicatif::HumanCount(refused)),
+            refused => format!("{} of {about}", indicatif::HumanCount(refused)),
         };
         let (share, clients) = (self.traffic.share_refused(), counted(self.clients, "client"));
         format!("{name}:{mode} refused {share}, from {from}{clients}")
