@@ -1,5 +1,4 @@
-//! A backend with a queue, behind a limiter, on a manual clock. It is offered three times what it
-//! can do.
+//! A backend with a queue, behind a limiter, on a manual clock.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -15,20 +14,23 @@ pub struct Backend {
     pub workers: usize,
     /// The mean seconds of a request that does not queue.
     pub latency: f64,
+    /// What it is offered, as a multiple of what it can do.
+    pub load: f64,
 }
 
 impl Backend {
+    const fn overloaded(workers: usize, latency: f64) -> Self {
+        Self { workers, latency, load: 3.0 }
+    }
+
     pub fn capacity(&self) -> f64 {
         self.workers as f64 / self.latency
     }
 }
 
 /// The capacity falls to a quarter, and then grows sixfold.
-pub const WORKERS_CHANGE: [Backend; 3] = [
-    Backend { workers: 40, latency: 0.1 },
-    Backend { workers: 10, latency: 0.1 },
-    Backend { workers: 60, latency: 0.1 },
-];
+pub const WORKERS_CHANGE: [Backend; 3] =
+    [Backend::overloaded(40, 0.1), Backend::overloaded(10, 0.1), Backend::overloaded(60, 0.1)];
 
 /// Draws how long a request takes, with a mean of 1.
 pub type Shape = fn(&mut Rng) -> f64;
@@ -40,7 +42,7 @@ pub fn exponential(random: &mut Rng) -> f64 {
 /// What happened in one second.
 #[derive(Clone, Copy, Default)]
 pub struct Second {
-    pub completed: f64,
+    pub refused: u32,
     pub total_latency: f64,
     /// The seconds of work that the completed requests took.
     pub work: f64,
@@ -67,15 +69,16 @@ pub fn run(limit: Concurrency, phases: &[Backend], shape: Shape, seed: u64) -> V
         let backend = phases[nth / PHASE];
         clock.set(time);
         if let Some(request) = running.remove(&time) {
-            second.completed += 1.0;
             second.total_latency += now - request.admitted_at;
             second.work += request.work;
         } else {
-            let gap = exponential(&mut random) / (3.0 * backend.capacity());
+            let gap = exponential(&mut random) / (backend.load * backend.capacity());
             next_arrival += Duration::from_secs_f64(gap);
             if let Ok(permit) = limiter.try_permit(1) {
                 second.limit = permit.allowed().limit() as f64;
                 queue.push_back(Request { admitted_at: now, work: 0.0, _permit: permit });
+            } else {
+                second.refused += 1;
             }
         }
         while running.len() < backend.workers
@@ -104,9 +107,9 @@ mod tests {
 
     /// The same changes of capacity, by the backend getting slower and faster.
     const SPEED_CHANGES: [Backend; 3] = [
-        Backend { workers: 20, latency: 0.05 },
-        Backend { workers: 20, latency: 0.2 },
-        Backend { workers: 20, latency: 0.2 / 6.0 },
+        Backend::overloaded(20, 0.05),
+        Backend::overloaded(20, 0.2),
+        Backend::overloaded(20, 0.2 / 6.0),
     ];
 
     fn steady(random: &mut Rng) -> f64 {
@@ -143,6 +146,31 @@ mod tests {
     fn it_follows_a_backend_with_two_peaks() {
         assert_adapts(&WORKERS_CHANGE, two_peaked);
         assert_adapts(&SPEED_CHANGES, two_peaked);
+    }
+
+    #[test]
+    fn it_seldom_misses_at_ten_requests_a_second() {
+        let phases = [16, 4, 24].map(|workers| Backend::overloaded(workers, 0.4));
+        let misses = |seed| {
+            let seconds = run(Concurrency::adaptive(1, 1_000), &phases, exponential, seed);
+            let scores = seconds.chunks(PHASE).zip(phases).map(|(all, it)| score(&all[60..], it));
+            scores.filter(|&(used, latency)| used < 0.9 || latency > 2.0).count()
+        };
+        let missed: usize = (0..40).map(misses).sum();
+        assert!(missed <= 6, "{missed} of 120");
+    }
+
+    #[test]
+    fn it_leaves_a_healthy_backend_alone_and_is_ready_for_an_overload() {
+        let healthy = Backend { load: 0.6, ..WORKERS_CHANGE[0] };
+        let phases = [healthy, healthy, WORKERS_CHANGE[1]];
+        for shape in [steady, exponential, two_peaked] {
+            let seconds = run(Concurrency::adaptive(1, 1_000), &phases, shape, 0);
+            // Of 50,000.
+            let refused: u32 = seconds[30..2 * PHASE].iter().map(|second| second.refused).sum();
+            let (used, latency) = score(&seconds[2 * PHASE + 60..], phases[2]);
+            assert!(refused <= 50 && used >= 0.9 && latency <= 2.0, "{refused}, {used}, {latency}");
+        }
     }
 
     #[test]

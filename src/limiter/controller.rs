@@ -1,34 +1,38 @@
-//! Finds a concurrency limit from how long permits are held. It is plain arithmetic on samples.
+//! Sets a concurrency limit from how long permits are held. It is plain arithmetic on samples.
 //!
-//! Below a backend's capacity its latency is flat: that is the baseline. Above it, latency grows in
-//! step with the work in flight. So scaling the limit by `TARGET × baseline / latency` holds it at
-//! `TARGET` times the capacity, where the backend is always busy and its queue is short.
-//!
-//! A baseline that was averaged under load would creep up. This one comes from probes, which halve
-//! the limit until the queue is gone. Latencies are means, since a minimum or a median
-//! says little about a mix of quick and slow requests.
+//! The limit stays at `TARGET` times the backend's [`Capacity`], where the backend is always busy
+//! and its queue is short. Latencies from one limit cannot tell a queue from a slow backend, so
+//! every few windows a probe takes the limit just below the capacity. That also keeps steady
+//! overload from passing for the baseline.
 
+use super::capacity::{Capacity, Measurement};
 use crate::time::{Nanos, SECOND};
 
-/// The latency to aim for, in baselines. It leaves room for noise on both sides: 1 starves the
-/// backend, and 2 is too slow.
+/// The limit, in capacities. It leaves room for error on both sides: 1 starves the backend, and 2
+/// doubles its latency.
 const TARGET: f64 = 1.5;
-/// A mean within this factor of another counts as the same.
-const SAME: f64 = 1.2;
+/// A probe's limit, as a share of the usual one.
+const PROBE: f64 = 0.52;
+/// While the backend has a queue, a probe comes after this many windows. It comes sooner if the
+/// queue may be long, and hardly ever if there is none.
+const WINDOWS_PER_PROBE: f64 = 8.0;
 const FIRST_LIMIT: f64 = 20.0;
+/// The most that one window adds, as a share of the limit.
+const MAX_GROWTH: f64 = 0.6;
 /// The share of failures at which the limit stops growing.
 const MAX_FAILURES: f64 = 0.1;
 
-const MIN_SAMPLES: f64 = 20.0;
-const MIN_WINDOW: Nanos = SECOND / 10;
-/// A window lasts until its mean has this standard error, as a share of it.
-const PRECISION: f64 = 0.04;
-/// With little traffic, this has to do after a long window.
-const ROUGH_PRECISION: f64 = 0.1;
-const LONG_WINDOW: Nanos = 3 * SECOND;
-const MAX_WINDOW: Nanos = 15 * SECOND;
-/// A probe costs about a quarter of the throughput, so they are this many probes' lengths apart.
-const PROBE_SPACING: u64 = 10;
+const MIN_SAMPLES: f64 = 30.0;
+const MIN_SECONDS: f64 = 0.2;
+/// A window ends once its mean has this relative error, or else after `LONG_SECONDS`.
+const PRECISION: f64 = 0.08;
+const LONG_SECONDS: f64 = 2.0;
+/// However many samples a mean has, real backends stray this far from the model.
+const MIN_ERROR: f64 = 0.05;
+/// About how many samples the spread is averaged over.
+const SPREAD_SAMPLES: f64 = 500.0;
+/// So that one request that hung does not slow the windows after it.
+const MAX_SPREAD: f64 = 25.0;
 
 /// One permit, as it is released.
 #[derive(Clone, Copy)]
@@ -39,23 +43,27 @@ pub(super) struct Sample {
     pub(super) has_failed: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Controller {
     min: f64,
     max: f64,
-    limit: f64,
-    baseline: Option<f64>,
-    /// The variance of latencies over their squared mean. It outlives a window, which can be too
-    /// short to hold a rare slow request.
+    /// What the limit is between probes.
+    usual: f64,
+    is_probing: bool,
+    /// A probe starts when this reaches 1.
+    need_for_probe: f64,
+    capacity: Capacity,
+    /// The variance of latencies over their squared mean, and how many samples that is from. It
+    /// outlives a window, which can be too short to hold a rare slow request.
     spread: f64,
+    spread_samples: f64,
     window: Window,
-    probe: Option<Probe>,
-    next_probe_at: Nanos,
 }
 
 #[derive(Default)]
 struct Window {
     /// How many samples to skip first, since they queued under the previous limit.
-    stale: f64,
+    stale: u32,
     started_at: Nanos,
     samples: f64,
     failures: f64,
@@ -65,50 +73,45 @@ struct Window {
     squares: f64,
 }
 
-#[derive(Clone, Copy)]
-struct Probe {
-    /// When the limit was last halved, and the latency before that.
-    halved_at: Nanos,
-    last_latency: f64,
-    halvings: u32,
-    /// The most seen, in permits a nanosecond.
-    throughput: f64,
-}
-
 impl Window {
     fn successes(&self) -> f64 {
-        self.samples - self.failures
+        (self.samples - self.failures).max(1.0)
+    }
+
+    fn in_flight(&self) -> f64 {
+        self.in_flight / self.samples
     }
 
     fn latency(&self) -> f64 {
-        (self.sum / self.successes().max(1.0)).max(1.0)
+        (self.sum / self.successes()).max(1.0)
     }
 
     fn spread(&self) -> f64 {
-        (self.squares / self.successes().max(1.0) / self.latency().powi(2) - 1.0).max(0.0)
+        (self.squares / self.successes() / self.latency().powi(2) - 1.0).max(0.0)
     }
 }
 
 impl Controller {
     pub(super) fn new(min: u32, max: u32) -> Self {
-        let (min, max) = (min.into(), max.into());
-        let (limit, window) = (FIRST_LIMIT.clamp(min, max), Window::default());
-        Self { min, max, limit, baseline: None, spread: 0.0, window, probe: None, next_probe_at: 0 }
+        let mut controller = Self { usual: FIRST_LIMIT, ..Self::default() };
+        controller.set_bounds(min, max);
+        controller
     }
 
     pub(super) fn set_bounds(&mut self, min: u32, max: u32) {
         (self.min, self.max) = (min.into(), max.into());
-        self.limit = self.limit.clamp(self.min, self.max);
+        self.usual = self.usual.clamp(self.min, self.max);
     }
 
     pub(super) fn limit(&self) -> u32 {
-        self.limit.round() as u32
+        let share = if self.is_probing { PROBE } else { 1.0 };
+        (self.usual * share).max(self.min).round() as u32
     }
 
     pub(super) fn add(&mut self, sample: Sample, now: Nanos) {
         let window = &mut self.window;
-        if window.stale > 0.0 {
-            window.stale -= 1.0;
+        if window.stale > 0 {
+            window.stale -= 1;
             return;
         }
         if window.samples == 0.0 {
@@ -123,79 +126,63 @@ impl Controller {
             window.sum += latency;
             window.squares += latency * latency;
         }
-        if self.is_window_over(now) {
-            let (window, before) = (std::mem::take(&mut self.window), self.limit);
-            self.spread += (window.spread() - self.spread) / 4.0;
-            self.limit = self.next_limit(&window, now).clamp(self.min, self.max);
-            self.window.stale = 2.0 * (self.limit - before).abs();
+        let seconds = now.saturating_sub(window.started_at) as f64 / SECOND as f64;
+        let is_over = seconds >= MIN_SECONDS
+            && window.samples >= MIN_SAMPLES.max(window.in_flight())
+            && (seconds >= LONG_SECONDS || self.noise(&self.window) <= PRECISION.powi(2));
+        if is_over {
+            let (window, before) = (std::mem::take(&mut self.window), self.limit());
+            self.adjust(&window, seconds);
+            // A probe must outlast all that was in flight before it, which is about twice its drop.
+            // The more uneven the requests, the longer the slow ones lag behind.
+            let moved = f64::from(self.limit().abs_diff(before));
+            self.window.stale = (moved * (1.5 + self.spread / 2.0).max(2.2)) as u32;
         }
     }
 
-    fn is_window_over(&self, now: Nanos) -> bool {
-        let window = &self.window;
-        let age = now.saturating_sub(window.started_at);
-        if window.samples < MIN_SAMPLES.max(window.in_flight / window.samples) || age < MIN_WINDOW {
-            return false;
-        }
-        let error = (self.spread.max(window.spread()) / window.samples).sqrt();
-        // Far from the target, a rough mean is enough to tell which way to go.
-        let distance = self
-            .baseline
-            .filter(|_| self.probe.is_none())
-            .map_or(0.0, |baseline| (window.latency() / (TARGET * baseline)).ln().abs());
-        error <= PRECISION.max(distance / 4.0)
-            || (age >= LONG_WINDOW && error <= ROUGH_PRECISION)
-            || age >= MAX_WINDOW
+    /// The square of the relative error of the window's mean latency.
+    fn noise(&self, window: &Window) -> f64 {
+        self.spread.max(window.spread()) / window.successes()
     }
 
-    fn next_limit(&mut self, window: &Window, now: Nanos) -> f64 {
-        let (latency, in_flight) = (window.latency(), window.in_flight / window.samples);
+    fn adjust(&mut self, window: &Window, seconds: f64) {
+        let is_in_use = window.in_flight() >= f64::from(self.limit()) / 2.0;
         let failing = window.failures / window.samples;
+        self.is_probing = false;
         if failing > MAX_FAILURES {
-            self.probe = None;
-            return self.limit.min(2.0 * in_flight) * (1.0 + MAX_FAILURES - failing).max(0.5);
+            let cut = (1.0 + MAX_FAILURES - failing).max(0.5);
+            self.usual = (self.usual.min(2.0 * window.in_flight()) * cut).clamp(self.min, self.max);
+            return;
         }
-        let here = Probe {
-            halved_at: now,
-            halvings: 1,
-            last_latency: latency,
-            throughput: in_flight.min(self.limit) / latency,
-        };
-        if let Some(probe) = self.probe.take() {
-            return self.continue_probe(probe, here);
+        self.measure(window, seconds);
+        if !is_in_use {
+            return;
         }
-        if in_flight < self.limit / 2.0 {
-            // The limit is not in use, so there is nothing to learn about it.
-            self.baseline.get_or_insert(latency);
-            return self.limit;
+        // Failures slow its growth.
+        let most = self.usual * (1.0 + MAX_GROWTH * (1.0 - failing / MAX_FAILURES).powi(2));
+        // A third of a permit more, since a very small backend idles between requests.
+        let wanted = TARGET * self.capacity.median() + 0.3;
+        self.usual = wanted.min(most).clamp(self.min, self.max);
+        let chance_of_load = |load: f64| self.capacity.chance_below(self.usual / load);
+        self.need_for_probe += chance_of_load(1.2) / WINDOWS_PER_PROBE + chance_of_load(2.0);
+        if self.need_for_probe >= 1.0 {
+            (self.is_probing, self.need_for_probe) = (true, 0.0);
         }
-        let load = self.baseline.map_or(f64::INFINITY, |baseline| latency / baseline);
-        let is_surprise = !(1.0 / TARGET..TARGET * TARGET).contains(&load);
-        if is_surprise || (load > SAME && now >= self.next_probe_at) {
-            self.probe = Some(here);
-            return self.limit / 2.0;
-        }
-        // Half a step, so that one noisy window moves it little. Failures slow its growth.
-        let step = (TARGET / load).sqrt();
-        self.limit * step.min(1.0 + (TARGET - 1.0) * (1.0 - failing / MAX_FAILURES))
     }
 
-    fn continue_probe(&mut self, probe: Probe, here: Probe) -> f64 {
-        let (latency, throughput) = (here.last_latency, here.throughput.max(probe.throughput));
-        let known = self.baseline.filter(|&known| (known / 1.15..known * SAME).contains(&latency));
-        // Only while there is still a queue does half the limit give half the latency.
-        let has_halved = latency < probe.last_latency / 2.0 * SAME;
-        // A baseline that is too high is costly, so a rise must show at two limits of one probe.
-        let has_risen = self.baseline.is_some_and(|known| latency > known * TARGET);
-        let is_flat = probe.halvings > 1 && latency * 1.3 > probe.last_latency;
-        if known.is_none() && (has_halved || (has_risen && !is_flat)) && self.limit > self.min {
-            self.probe = Some(Probe { throughput, halvings: probe.halvings + 1, ..here });
-            return self.limit / 2.0;
-        }
-        let baseline =
-            *self.baseline.insert(known.map_or(latency, |known| known.midpoint(latency)));
-        let spacing = here.halved_at.saturating_sub(probe.halved_at).saturating_mul(PROBE_SPACING);
-        self.next_probe_at = here.halved_at.saturating_add(spacing);
-        TARGET * baseline * throughput
+    fn measure(&mut self, window: &Window, seconds: f64) {
+        // Requests in a queue share their delays, so their mean is less sure than their spread says.
+        let load = (window.in_flight() / self.capacity.median()).clamp(1.0, 2.0);
+        self.spread_samples = self.spread_samples.min(SPREAD_SAMPLES) + window.samples;
+        let spread = (window.spread() * load * load).min(MAX_SPREAD);
+        self.spread += (spread - self.spread) * window.samples / self.spread_samples;
+        let noise = self.noise(window);
+        self.capacity.add(&Measurement {
+            in_flight: window.in_flight(),
+            // The logarithm of a noisy mean is too low by about this much.
+            latency: window.latency() * (1.0 + noise / 2.0),
+            noise: noise + MIN_ERROR.powi(2),
+            seconds,
+        });
     }
 }

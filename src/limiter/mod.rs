@@ -7,6 +7,7 @@ mod answers;
 mod batch;
 mod budget_ref;
 mod builder;
+mod capacity;
 mod charge;
 mod controller;
 #[cfg(feature = "metrics")]
