@@ -115,7 +115,8 @@ fn charges(peer: IpAddr, name: &str, lines: &[&[u8]], client: IpAddr) -> bool {
 /// A state file with a right checksum is refused with a reason, or gives a limiter that works and
 /// whose own file opens.
 pub fn state(input: &[u8]) -> bool {
-    let directory = tempfile::tempdir().unwrap();
+    // In memory where there is such a folder, since a save waits for the disk.
+    let directory = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
     let path = directory.path().join("state");
     let body = &input[..input.len().saturating_sub(8)];
     std::fs::write(&path, [body, &xxhash_rust::xxh3::xxh3_64(body).to_le_bytes()].concat())
