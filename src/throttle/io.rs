@@ -7,6 +7,7 @@ use std::{fmt, io};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::pacer::Pacer;
+use crate::error::ConfigError;
 use crate::limiter::BudgetRef;
 
 pin_project_lite::pin_project! {
@@ -22,9 +23,8 @@ pin_project_lite::pin_project! {
 }
 
 impl<T> ThrottledIo<T> {
-    #[track_caller]
-    pub(crate) fn new(io: T, budget: BudgetRef<'_>) -> Self {
-        Self { io, reads: Pacer::new(budget), writes: Pacer::new(budget) }
+    pub(crate) fn new(io: T, budget: BudgetRef<'_>) -> Result<Self, ConfigError> {
+        Ok(Self { io, reads: Pacer::new(budget)?, writes: Pacer::new(budget)? })
     }
 
     /// The reader or writer inside.

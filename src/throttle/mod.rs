@@ -7,6 +7,7 @@ mod stream;
 pub use io::ThrottledIo;
 pub use stream::ThrottledStream;
 
+use crate::error::{ConfigError, or_panic};
 use crate::key::AsKey;
 use crate::limiter::{KeyedLimiter, Limiter};
 
@@ -38,6 +39,15 @@ impl Limiter {
     /// On a [`Concurrency`](crate::Concurrency) limit, which has no rate.
     #[track_caller]
     pub fn throttle_io<T>(&self, io: T) -> ThrottledIo<T> {
+        or_panic(self.try_throttle_io(io))
+    }
+
+    /// As [`throttle_io`](Self::throttle_io).
+    ///
+    /// # Errors
+    ///
+    /// Where that panics.
+    pub fn try_throttle_io<T>(&self, io: T) -> Result<ThrottledIo<T>, ConfigError> {
         ThrottledIo::new(io, self.ask(0).budget)
     }
 
@@ -62,6 +72,18 @@ impl Limiter {
     /// On a [`Concurrency`](crate::Concurrency) limit, which has no rate.
     #[track_caller]
     pub fn throttle_stream<S: futures_core::Stream>(&self, items: S) -> ThrottledStream<S> {
+        or_panic(self.try_throttle_stream(items))
+    }
+
+    /// As [`throttle_stream`](Self::throttle_stream).
+    ///
+    /// # Errors
+    ///
+    /// Where that panics.
+    pub fn try_throttle_stream<S: futures_core::Stream>(
+        &self,
+        items: S,
+    ) -> Result<ThrottledStream<S>, ConfigError> {
         ThrottledStream::new(items, self.ask(0).budget)
     }
 }
@@ -74,6 +96,19 @@ impl<K> KeyedLimiter<K> {
     /// On a [`Concurrency`](crate::Concurrency) limit, which has no rate.
     #[track_caller]
     pub fn throttle_io<T>(&self, key: impl AsKey<K>, io: T) -> ThrottledIo<T> {
+        or_panic(self.try_throttle_io(key, io))
+    }
+
+    /// As [`throttle_io`](Self::throttle_io).
+    ///
+    /// # Errors
+    ///
+    /// Where that panics.
+    pub fn try_throttle_io<T>(
+        &self,
+        key: impl AsKey<K>,
+        io: T,
+    ) -> Result<ThrottledIo<T>, ConfigError> {
         ThrottledIo::new(io, self.ask(key, 0).budget)
     }
 
@@ -88,6 +123,19 @@ impl<K> KeyedLimiter<K> {
         key: impl AsKey<K>,
         items: S,
     ) -> ThrottledStream<S> {
+        or_panic(self.try_throttle_stream(key, items))
+    }
+
+    /// As [`throttle_stream`](Self::throttle_stream).
+    ///
+    /// # Errors
+    ///
+    /// Where that panics.
+    pub fn try_throttle_stream<S: futures_core::Stream>(
+        &self,
+        key: impl AsKey<K>,
+        items: S,
+    ) -> Result<ThrottledStream<S>, ConfigError> {
         ThrottledStream::new(items, self.ask(key, 0).budget)
     }
 }

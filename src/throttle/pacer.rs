@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use crate::algorithm::{Op, Outcome, Reason, Receipt};
+use crate::error::ConfigError;
 use crate::key::Fingerprint;
 use crate::limiter::{BudgetRef, LimiterInner};
 use crate::time::{Nanos, SECOND, saturate};
@@ -32,10 +33,11 @@ pub(super) struct Pacer {
 }
 
 impl Pacer {
-    #[track_caller]
-    pub(super) fn new(budget: BudgetRef<'_>) -> Self {
-        assert!(!budget.gives_permits(), "expected a rate to throttle to, found `Concurrency`");
-        Self { inner: Arc::clone(budget.inner), key: budget.key, wait: None, last_due: None }
+    pub(super) fn new(budget: BudgetRef<'_>) -> Result<Self, ConfigError> {
+        if budget.gives_permits() {
+            return Err(ConfigError::new("expected a rate to throttle to, found `Concurrency`"));
+        }
+        Ok(Self { inner: Arc::clone(budget.inner), key: budget.key, wait: None, last_due: None })
     }
 
     /// Waits for at least one token and at most `wanted`, and has `transfer` spend them. That

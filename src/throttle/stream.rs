@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use futures_core::Stream;
 
 use super::pacer::Pacer;
+use crate::error::ConfigError;
 use crate::limiter::BudgetRef;
 
 pin_project_lite::pin_project! {
@@ -23,9 +24,8 @@ pin_project_lite::pin_project! {
 }
 
 impl<S: Stream> ThrottledStream<S> {
-    #[track_caller]
-    pub(crate) fn new(items: S, budget: BudgetRef<'_>) -> Self {
-        Self { items, next: None, pacer: Pacer::new(budget) }
+    pub(crate) fn new(items: S, budget: BudgetRef<'_>) -> Result<Self, ConfigError> {
+        Ok(Self { items, next: None, pacer: Pacer::new(budget)? })
     }
 }
 

@@ -228,5 +228,7 @@ async fn shadow_mode_and_an_unlimited_quota_delay_nothing() {
 #[test]
 #[should_panic = "expected a rate"]
 fn a_concurrency_limit_cannot_throttle() {
-    Limiter::new(Concurrency::new(1)).throttle_io(());
+    let limiter = Limiter::new(Concurrency::new(1));
+    assert!(limiter.try_throttle_stream(stream::empty::<()>()).is_err());
+    limiter.throttle_io(());
 }

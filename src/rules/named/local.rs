@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Found, NamedLimit};
+use super::NamedLimit;
 use crate::request::{LimitSet, Local, RequestKey};
 use crate::rules::{CheckError, Pass};
 use crate::{ConfigError, Lease, TopKey};
@@ -53,7 +53,12 @@ impl NamedLimit {
         batch: u64,
     ) -> Result<Lease, CheckError> {
         let found = self.find(key)?;
-        let (local, tier, key) = self.rate(&found, "give a lease; set `leased = true`")?;
+        let (limit, tier, key) = self.open(&found);
+        if limit.store.gives_permits() {
+            let error = "expected a rate to lease, found a concurrency limit; use `try_permit`";
+            return Err(ConfigError::new(error).into());
+        }
+        let local = local(&found.0, "give a lease; set `leased = true`")?;
         Ok(Lease::new(local.budget(tier, key), batch))
     }
 
@@ -66,8 +71,8 @@ impl NamedLimit {
         io: T,
     ) -> Result<ThrottledIo<T>, CheckError> {
         let found = self.find(key)?;
-        let (local, tier, key) = self.rate(&found, "throttle; use `acquire`")?;
-        Ok(ThrottledIo::new(io, local.budget(tier, key)))
+        let (local, (_, tier, key)) = (local(&found.0, "throttle")?, self.open(&found));
+        Ok(ThrottledIo::new(io, local.budget(tier, key))?)
     }
 
     /// As [`throttle_io`](Self::throttle_io), at a token for each item of a `Stream`.
@@ -78,8 +83,8 @@ impl NamedLimit {
         items: S,
     ) -> Result<ThrottledStream<S>, CheckError> {
         let found = self.find(key)?;
-        let (local, tier, key) = self.rate(&found, "throttle; use `acquire`")?;
-        Ok(ThrottledStream::new(items, local.budget(tier, key)))
+        let (local, (_, tier, key)) = (local(&found.0, "throttle")?, self.open(&found));
+        Ok(ThrottledStream::new(items, local.budget(tier, key))?)
     }
 
     /// Up to `count` keys: the blocked ones, and then those that have spent most. Text needs
@@ -107,21 +112,6 @@ impl NamedLimit {
     /// As [`KeyedLimiter::forced_evictions`](crate::KeyedLimiter::forced_evictions).
     pub fn forced_evictions(&self) -> Result<u64, CheckError> {
         Ok(local(&*self.set()?, "count evictions")?.inner.budgets.forced_evictions())
-    }
-
-    /// As `open`, for a local limit on a rate.
-    fn rate<'a>(
-        &'a self,
-        found: &'a Found,
-        verb: &str,
-    ) -> Result<(&'a Local, Option<&'a str>, &'a RequestKey<'a>), ConfigError> {
-        let (limit, tier, key) = self.open(found);
-        if limit.store.gives_permits() {
-            return Err(ConfigError::new(
-                "expected a rate, found a concurrency limit; use `check`",
-            ));
-        }
-        Ok((local(&found.0, verb)?, tier, key))
     }
 }
 
