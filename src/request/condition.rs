@@ -61,11 +61,9 @@ impl Test {
             }
             Self::Equals(field, texts) => field.any(client, |found| is_among(texts, found)),
             #[cfg(feature = "rules")]
-            Self::Contains(name, words) => client.request.message().lines(name).any(|line| {
-                let mut line = smallvec::SmallVec::<[u8; 512]>::from_slice(line);
-                line.make_ascii_lowercase();
-                words.find(&*line).is_some()
-            }),
+            Self::Contains(name, words) => {
+                client.request.message().lines(name).any(|line| contains(line, words))
+            }
             Self::Address(networks) => client.address().is_ok_and(|found| networks.contains(found)),
             Self::Has(parts) => parts.iter().any(|part| match part.text(client) {
                 Err(NoText::Missing) => if_unknown && part.reads_route() && client.path().is_none(),
@@ -73,6 +71,19 @@ impl Test {
             }),
         }
     }
+}
+
+/// Searches a copy in lower case, in overlapping pieces that fit on the stack.
+#[cfg(feature = "rules")]
+fn contains(line: &[u8], words: &aho_corasick::AhoCorasick) -> bool {
+    const PIECE: usize = 256;
+    (0..line.len()).step_by(PIECE).any(|start| {
+        let end = line.len().min(start + PIECE + words.max_pattern_len());
+        let mut piece = smallvec::SmallVec::<[u8; 2 * PIECE]>::new();
+        piece.extend_from_slice(&line[start..end]);
+        piece.make_ascii_lowercase();
+        words.find(&*piece).is_some()
+    })
 }
 
 impl Field {

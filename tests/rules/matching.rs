@@ -245,3 +245,14 @@ fn twenty_conditional_limits_allocate_nothing() {
         0
     );
 }
+
+#[test]
+fn a_word_is_found_anywhere_in_a_long_header_in_any_case() {
+    let rules = rules(&file("quota = '0/s'\nwhen.header.cookie.contains = ['Spider', 'bot']"));
+    for at in 0..600 {
+        for (word, admitted) in [("sPIDER", 0), ("spide", 1)] {
+            let line = format!("{}{word}{}", "x".repeat(at), "é".repeat(at % 3));
+            assert_eq!(admits(&rules, 1, Caller::new().headers(&[("Cookie", &line)])), admitted);
+        }
+    }
+}
