@@ -132,7 +132,7 @@ impl Backlog {
     /// Takes out the verbs that bring Redis up to date, with the key under the quota to send them for.
     pub(super) fn take(&mut self, when_down: WhenDown, now: Nanos) -> Vec<(Subject, Verb)> {
         let (standing, plan) = self.standing(now);
-        let subject = Subject { plan: Arc::clone(plan), ..self.subject.clone() };
+        let subject = Subject { plan: Arc::clone(plan), keeps_tier: false, ..self.subject.clone() };
         let charged = self.charged.take().min(standing);
         let admitted = self.admitted.take().min(standing - charged);
         let blocked_for = mem::take(&mut self.blocked_until).saturating_sub(now);

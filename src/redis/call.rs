@@ -103,7 +103,7 @@ impl Open {
         // The quota may change meanwhile, and this must not move the key back.
         subject.is_sole_quota = false;
         let patience = match verb {
-            Verb::GiveBack(..) => GIVE_BACK_FOR,
+            Verb::GiveBack(..) | Verb::EndLease(..) => GIVE_BACK_FOR,
             Verb::SetPermit { timeout: 0, .. } => Duration::from_nanos(limit.permit_timeout),
             _ => return,
         };

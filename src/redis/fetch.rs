@@ -87,7 +87,7 @@ impl Fetch {
 
     fn give_back(&self, surplus: Option<(u64, Receipt)>) {
         if let Some((tokens, receipt)) = surplus {
-            Call::start(&self.limit, &self.subject, Verb::GiveBack(tokens, receipt));
+            Call::start(&self.limit, &self.subject, Verb::EndLease(tokens, receipt));
         }
     }
 }

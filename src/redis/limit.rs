@@ -77,7 +77,13 @@ impl Tier {
         let id = self.limit.cache.id(&key);
         let own = self.limit.override_of(id);
         let is_sole_quota = own.is_some() || self.limit.flags.load(Relaxed) & HAS_TIERS == 0;
-        Subject { key, id, plan: own.unwrap_or_else(|| self.plan.load_full()), is_sole_quota }
+        Subject {
+            key,
+            id,
+            plan: own.unwrap_or_else(|| self.plan.load_full()),
+            is_sole_quota,
+            keeps_tier: false,
+        }
     }
 
     /// A check's verdict, if the key's lease or a recent refusal gives it at once.
@@ -192,8 +198,9 @@ impl Limit {
 fn moves(subject: &Subject, verb: &Verb) -> bool {
     let only_reaches = match *verb {
         Verb::Take { cost, .. } => cost == 0,
-        Verb::Refund(_) | Verb::GiveBack(..) | Verb::Undo(..) => true,
+        Verb::Refund(_) | Verb::GiveBack(..) | Verb::EndLease(..) | Verb::Undo(..) => true,
         Verb::Block(_) | Verb::LockOut(_) => true,
+        Verb::Charge(_) => subject.keeps_tier,
         _ => false,
     };
     subject.is_sole_quota || !only_reaches

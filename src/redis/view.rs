@@ -20,6 +20,8 @@ pub(super) struct Subject {
     pub(super) plan: Arc<Plan>,
     /// Whether no tier can give the key another quota.
     pub(super) is_sole_quota: bool,
+    /// Whether even a charge leaves the key in the tier that it is in.
+    pub(super) keeps_tier: bool,
 }
 
 /// Tokens that were spent, and when the last of them comes back.

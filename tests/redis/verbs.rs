@@ -83,3 +83,47 @@ async fn a_late_refund_gives_back_the_part_that_is_still_owed() {
     tab.settle(0).await;
     assert_eq!(window.peek("window").await.remaining(), 0);
 }
+
+#[tokio::test]
+async fn a_surplus_comes_only_out_of_the_log_entry_that_was_charged() {
+    let rig = Rig::new();
+    let log = rig.limiter(tickgate::SlidingLog::new(quota("3/min")));
+    log.check(()).await.unwrap();
+    rig.clock.advance(secs(5));
+    let tab = log.hold((), 2).await.unwrap();
+    log.refund((), 1).await.unwrap();
+    tab.settle(0).await;
+    assert_eq!(log.peek(()).await.remaining(), 2);
+}
+
+#[tokio::test]
+async fn an_overrun_leaves_a_key_in_the_tier_that_it_has_moved_to() {
+    let rig = Rig::new();
+    let free = rig.limiter(quota("10/day"));
+    let pro = free.with_quota(quota("1000/day")).unwrap();
+    let tab = free.hold((), 5).await.unwrap();
+    pro.check_n((), 100).await.unwrap();
+    tab.settle(500).await;
+    assert_eq!(pro.peek(()).await.remaining(), 400);
+    assert_eq!(free.peek(()).await.reset_after(), secs(86_400), "it has no debt there");
+}
+
+#[tokio::test]
+async fn an_overrun_is_a_debt_under_the_quota_that_its_tier_has_now() {
+    let rig = Rig::new();
+    let pro = rig.limiter(quota("1/day")).with_quota(quota("2/day")).unwrap();
+    let tab = pro.hold((), 1).await.unwrap();
+    pro.set_quota(quota("10/day"));
+    tab.settle(8).await;
+    assert_eq!(pro.peek(()).await.remaining(), 2);
+}
+
+#[tokio::test]
+async fn a_surplus_in_a_fast_tier_comes_back_whole_in_a_slow_one() {
+    let rig = Rig::new();
+    let slow = rig.limiter(quota("16/day"));
+    let fast = slow.with_quota(quota("16/min")).unwrap();
+    slow.check_n((), 10).await.unwrap();
+    fast.hold((), 3).await.unwrap().settle(0).await;
+    assert_eq!(slow.peek(()).await.remaining(), 6);
+}

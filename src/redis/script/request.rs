@@ -35,6 +35,8 @@ pub(in crate::redis) enum Verb {
     Refund(u64),
     /// A late refund.
     GiveBack(u64, Receipt),
+    /// A late refund of what is left of a lease, with the receipt of its latest batch.
+    EndLease(u64, Receipt),
     /// Takes back a reservation, if nothing was charged after it.
     Undo(u64, Receipt),
     Reset,
@@ -131,6 +133,7 @@ impl Request {
             Verb::SetPermit { count, .. } => (8, count),
             Verb::Probe => (9, 0),
             Verb::LockOut(_) => (10, 0),
+            Verb::EndLease(cost, _) => (11, cost),
         };
         // Over every limit but an unlimited one.
         let tokens = |tokens: u64| tokens.min(2 * MAX_TOKENS);
@@ -150,7 +153,7 @@ impl Request {
                 put(out, [0, 0, id[0], id[1], micros(*timeout)])
             }
             Verb::SetPermit { id, timeout, .. } => put(out, [id[0], id[1], micros(*timeout)]),
-            Verb::GiveBack(_, receipt) | Verb::Undo(_, receipt) => {
+            Verb::GiveBack(_, receipt) | Verb::EndLease(_, receipt) | Verb::Undo(_, receipt) => {
                 put(out, [receipt.date, receipt.full_at, receipt.owed, receipt.decided_at]);
                 out.extend(receipt.undo.iter().flat_map(|undo| undo.iter()));
             }

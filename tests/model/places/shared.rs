@@ -1,5 +1,8 @@
 //! `SharedLimiter`, on a real server that follows the manual clock.
 
+use std::future::poll_fn;
+use std::task::Poll;
+
 use tickgate::redis::{Redis, SharedAsk, SharedLimiter, check_all};
 
 use super::*;
@@ -8,6 +11,7 @@ use crate::verbs::{Change, Setup, Who};
 pub struct Shared {
     main: SharedLimiter,
     second: SharedLimiter,
+    gives_permits: bool,
 }
 
 impl Shared {
@@ -17,7 +21,11 @@ impl Shared {
         let builder =
             |nth: usize, setting| SharedLimiter::builder(&redis, NAMES[nth], algorithm(setting));
         let main = builder(0, setup.main).lockout(duration(setup.lockout)).build().unwrap();
-        Self { main, second: builder(1, setup.second).build().unwrap() }
+        Self {
+            main,
+            second: builder(1, setup.second).build().unwrap(),
+            gives_permits: setup.main.0 == Kind::Concurrency,
+        }
     }
 
     fn tier(&self, who: Who) -> &SharedLimiter {
@@ -26,6 +34,26 @@ impl Shared {
 
     fn asks(&self, who: Who, cost: i128) -> [SharedAsk<'_>; 2] {
         [self.tier(who).ask(user(who.key), cost as u64), self.second.ask(0, cost.min(1) as u64)]
+    }
+
+    /// A waiter that can be polled by hand, since each poll lets Redis answer what it has asked.
+    fn acquire(
+        &self,
+        who: Who,
+        cost: u64,
+        max_wait: Duration,
+    ) -> impl Future<Output = Result<Option<Permit>, Denied>> + use<> {
+        let (limiter, second) = (self.tier(who).clone(), self.second.clone());
+        let mut waiter =
+            Box::pin(async move { limiter.acquire_within(user(who.key), cost, max_wait).await });
+        poll_fn(move |context| {
+            if let Poll::Ready(acquired) = waiter.as_mut().poll(context) {
+                return Poll::Ready(acquired.map(|_| None));
+            }
+            // Replies come in order.
+            block_on(second.peek("nobody"));
+            waiter.as_mut().poll(context).map_ok(|_| None)
+        })
     }
 
     fn change(&self, change: Change) {
@@ -101,6 +129,12 @@ impl Shared {
 
 impl Place for Shared {
     fn apply(&mut self, verb: &Verb, outstanding: &mut Outstanding) -> Option<Answer> {
-        block_on(self.answer(verb, outstanding))
+        match *verb {
+            // Waiters for permits poll, in real time and in no order.
+            Verb::Acquire { who, cost, max_wait } if !self.gives_permits => {
+                Some(outstanding.wait(self.acquire(who, cost as u64, duration(max_wait))))
+            }
+            _ => block_on(self.answer(verb, outstanding)),
+        }
     }
 }

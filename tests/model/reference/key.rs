@@ -132,9 +132,7 @@ impl Key {
     }
 
     pub fn cut_debt(&mut self, now: Nanos, lockout: Nanos) {
-        if self.account.lean.store == Store::Memory {
-            self.locked_until = self.locked_until.min(now + lockout);
-        }
+        self.locked_until = self.locked_until.min(now + lockout);
         self.change_quota(self.account.setting, now);
         self.account.cut_debt(now);
         self.set_aside.iter_mut().for_each(|earlier| earlier.account.cut_debt(now));
@@ -191,6 +189,11 @@ impl Key {
 
     pub fn refund(&mut self, now: Nanos, cost: i128) {
         self.give_back(now, |account| account.refund(now, cost));
+        // Redis does not see a pause, and gives back to the account before it.
+        let lean = self.account.lean;
+        if lean.store == Store::Redis && !lean.is_strict && self.account.state == State::Uncounted {
+            self.locked_until = 0;
+        }
         for earlier in self.set_aside.iter_mut().filter(|it| !it.account.lean.knows_more()) {
             earlier.account.refund(now, cost);
         }

@@ -13,7 +13,7 @@ use std::cmp::Reverse;
 use tickgate::{Quota, Reason};
 
 use crate::verbs::*;
-use account::{Account, TOKEN};
+use account::{Account, State, TOKEN};
 use key::{Charge, Key};
 use lease::Lease;
 use limit::Limit;
@@ -146,7 +146,9 @@ impl Model {
                     // A key that has refilled may have been forgotten, and its tier with it.
                     let has_tier = self.main.config.tiers.is_empty()
                         || !self.main.keys[who.key].is_idle(self.now);
-                    has_tier && has_rate(self.overrun_goes_to(*who))
+                    let can_tell =
+                        self.lean.store == Store::Memory || self.redis_finds_tier(*who, charge);
+                    has_tier && can_tell && has_rate(self.overrun_goes_to(*who))
                 }
                 _ => true,
             },
@@ -260,8 +262,17 @@ impl Model {
 
     /// An overrun leaves the key in its tier, whichever the estimate came through.
     fn overrun_goes_to(&self, who: Who) -> Who {
-        let key = &self.main.keys[who.key];
-        if self.lean.store == Store::Redis { who } else { Who { tier: key.tier, ..who } }
+        Who { tier: self.main.keys[who.key].tier, ..who }
+    }
+
+    /// Redis knows a key's tier only by the latest quota that counted, so neither tier may have changed.
+    fn redis_finds_tier(&self, who: Who, charge: &Charge) -> bool {
+        let setting = |who| self.main.look(who, self.now).account.setting;
+        let account = &self.main.keys[who.key].account;
+        self.main.config.tiers.is_empty()
+            || (account.state != State::Uncounted
+                && setting(self.overrun_goes_to(who)) == account.setting
+                && setting(who) == charge.after.account.setting)
     }
 
     fn newcomer(&self) -> Account {
@@ -354,7 +365,8 @@ impl Model {
         let difference = key.account.spent(self.now) - after.account.spent(self.now);
         let seems_so = (key.moves == after.moves && difference.abs() < TOKEN / 2)
             || (key.moves > after.moves
-                && (key.account.is_like(&after.account) || key.account.kind == Kind::SlidingLog));
+                && (key.account.is_like(&after.account) || key.account.kind == Kind::SlidingLog))
+            || (self.lean.store == Store::Redis && key.account.state == State::Uncounted);
         let was_charged = before.account != after.account;
         let cancels = was_charged && self.now < due && self.lean.pick(seems_so, is_untouched);
         if cancels {

@@ -4,7 +4,7 @@
 use tickgate::Reason;
 
 use super::{Held, Model};
-use crate::verbs::{Answer, Change, FOREVER, Kind, Nanos, Outcome, Verb, Who};
+use crate::verbs::{Answer, Change, FOREVER, Kind, Nanos, Outcome, Store, Verb, Who};
 
 pub struct Waiter {
     pub who: Who,
@@ -17,6 +17,7 @@ impl Model {
     /// shows in its key's figures, and how much that is, is up to the library.
     pub(super) fn defines_while_waiting(&self, verb: &Verb, front: &Waiter) -> bool {
         match *verb {
+            _ if self.lean.store == Store::Redis && self.shows_a_reservation(verb, front) => false,
             Verb::Acquire { who, cost, max_wait } => {
                 self.main.resolved(who) == front.who && cost > 0 && max_wait == FOREVER
             }
@@ -34,6 +35,22 @@ impl Model {
             // A change may refuse a waiter that it leaves no hope, at once or in its turn.
             Verb::Change(_) => self.waiters.len() == 1 && front.max_wait == FOREVER,
             _ => verb.who().is_none_or(|who| who.key != front.who.key),
+        }
+    }
+
+    /// A waiter in Redis is a reservation. It keeps its time where a local one would move, its
+    /// lockout starts at once, and the accounts that are set aside are charged for it.
+    fn shows_a_reservation(&self, verb: &Verb, front: &Waiter) -> bool {
+        match *verb {
+            Verb::Refund(who, _) | Verb::Reset(who) | Verb::Block(who, _) => {
+                who.key == front.who.key
+            }
+            Verb::Check(..) => self.lockout > 0,
+            Verb::Abandon(nth) => {
+                nth % self.waiters.len() > 0 || !self.main.keys[front.who.key].set_aside.is_empty()
+            }
+            Verb::Change(_) | Verb::Finish { refund: true, .. } => true,
+            _ => false,
         }
     }
 

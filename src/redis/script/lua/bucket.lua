@@ -6,8 +6,7 @@
 --   take(cost, due)      spends for a request that goes at `due`
 --   charge(cost)         spends now, into debt if need be
 --   refund(cost, paid)   gives back; `paid` describes the charge, if the refund is a late one
---   carry(tokens, from, time)
---                        raises what is owed to `tokens`; the lane `from` has them, and is in debt for `time`
+--   carry(tokens, from)  raises what is owed to `tokens`, which were spent in the lane `from`
 --
 -- A bucket has `spent` whole tokens since `at`. `at` moves by whole periods, or when the bucket is
 -- full, so no rate drifts.
@@ -64,8 +63,11 @@ function continuous:carry(tokens)
 end
 
 function continuous:take(cost, due)
-  -- A block can put `due` after the bucket has refilled.
-  if due - now > self:wait(0) then self:carry((due - now) * self.count / self.period) end
+  -- A block can put `due` after the bucket has refilled. It is then full at just that time.
+  if due - now > self:wait(0) then
+    local periods = ceil((due - now) / self.period)
+    self.at, self.spent = due - periods * self.period, periods * self.count
+  end
   add(self, cost)
 end
 

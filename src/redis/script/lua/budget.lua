@@ -42,6 +42,8 @@ local function load(request, nth)
       lane:advance()
       budget.lanes[#budget.lanes + 1] = lane
       budget.is_changed = budget.is_changed or lane.is_redated
+      -- Windows of another time zone end at another time, which must be kept.
+      if lane.bounds and request.moves and lane.at + lane.period ~= at + period then budget.is_changed = true end
     elseif count > now then
       -- A block has its end and its length, by which a clock that has stepped back is seen.
       budget.blocks[kind] = min(count - now, period)
@@ -97,8 +99,7 @@ local function open(budget, lane, request)
   budget.is_changed = budget.is_changed or lane.is_redated
 end
 
--- The arguments of `carry`: what a lane's spending comes to under another quota.
--- Debt keeps its time or its tokens, whichever is less.
+-- What a lane's spending comes to under another quota. Debt keeps its time or its tokens, whichever is less.
 local function carried(from, to)
   local owed, back = from:owed()
   local time = from:wait(from.burst)
@@ -106,7 +107,7 @@ local function carried(from, to)
   if from.kind == SLIDING then time = max(0, from.at + from:split() * from.period - now) end
   local has_windows = to.kind ~= CONTINUOUS and to.kind ~= LOG
   local debt = has_windows and ceil(time / (to.usual or to.period)) * to.count or time * to.count / to.period
-  return min(owed - back, to.burst + debt), from, time
+  return min(owed - back, to.burst + debt)
 end
 
 -- A continuous rate is stored in lowest terms, so only a divisor of its period is known.
@@ -139,7 +140,7 @@ local function move(budget, request)
   if own then table.remove(lanes, own) end
   for nth, other in ipairs(lanes) do
     if nth == 1 and lane.kind ~= LOG then open(budget, other, request) end
-    if nth == 1 or may_have_period(other, request.whole_period) then lane:carry(carried(other, lane)) end
+    if nth == 1 or may_have_period(other, request.whole_period) then lane:carry(carried(other, lane), other) end
     budget.is_changed = true
   end
   table.insert(lanes, 1, lane)

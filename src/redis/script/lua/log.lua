@@ -52,11 +52,11 @@ end
 
 function log:charge(cost) self:take(cost, now) end
 
-function log:carry(tokens, from, time)
+function log:carry(tokens, from)
   -- Logs share the set.
   if from.kind == LOG or tokens - NOISE <= self.spent then return end
   -- Debt is the whole limit, dated when the debt would have been paid.
-  local paid_at = tokens - NOISE > self.count and now + time or now
+  local paid_at = now + ceil(max(0, tokens - self.count) * self.period / self.count)
   self:take(max(1, min(ceil(tokens - NOISE), self.count) - self.spent), paid_at)
 end
 
@@ -72,7 +72,8 @@ function log:save()
   self.newest, self.unsaved, self.is_redated = entry, 0, false
 end
 
--- Takes `cost` out of the entry that was charged, or else the newest, and then out of those before it.
+-- Takes `cost` out of the entry that was charged. A plain refund starts at the newest. It goes on to
+-- earlier entries, as does the rest of a lease, which several may have paid for.
 function log:refund(cost, paid)
   local key = self.key
   if not key then return end
@@ -83,8 +84,9 @@ function log:refund(cost, paid)
     'LIMIT', '0', whole(later + min(cost, MAX_REWRITES)))
   local cuts, oldest = {}, 0
   for nth = later + 1, #entries do
-    if cost == 0 then break end
-    cuts[nth] = min(cost, (select(3, read(ENTRY, entries[nth]))))
+    local at, _, its_cost = read(ENTRY, entries[nth])
+    if cost == 0 or (paid and not paid.is_lease and at < paid.due) then break end
+    cuts[nth] = min(cost, its_cost)
     cost, oldest = cost - cuts[nth], nth
   end
   local removed = 0

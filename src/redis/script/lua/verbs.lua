@@ -1,8 +1,8 @@
 -- The verbs. Requests that are charged all or not at all form a group. Each of a group is first read
 -- and judged, which writes nothing, and only then are they applied.
 
-local TAKE, CHARGE, CATCH_UP, REFUND, GIVE_BACK, UNDO, RESET, BLOCK_FOR, SET_PERMIT, PROBE, LOCK_OUT =
-  0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+local TAKE, CHARGE, CATCH_UP, REFUND, GIVE_BACK, UNDO, RESET, BLOCK_FOR, SET_PERMIT, PROBE, LOCK_OUT, END_LEASE =
+  0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
 local DONE, RESERVED, EXCEEDED, TOO_LARGE, QUEUE_FULL, BLOCKED, FAILED = 16, 17, 18, 19, 20, 21, 22
 local REQUEST = '>BBBddddBBBBBBddd'
 -- Status, tokens, owed, until full, wait, until more remains, `block_for` left, lockout left, date.
@@ -49,9 +49,16 @@ local function prepare(request, key)
   end
 end
 
+-- The lane that a request reaches, and the most that passes there with no wait. It is that of the
+-- key's own quota, if the request does not move the key.
+local function reached(request)
+  local lane = request.lane or request.budget.lanes[1]
+  return lane, is_for(lane, request) and request.gate or lane.burst
+end
+
 -- Follows spending in the current lane: the other quotas are charged too, and the key may be locked out.
 local function spread(request, tokens)
-  local budget, lane = request.budget, request.lane
+  local budget, lane, gate = request.budget, reached(request)
   if tokens <= 0 or lane.kind == UNCOUNTED then return 0 end
   for _, other in ipairs(budget.lanes) do
     local room = other.burst - other:owed()
@@ -59,7 +66,7 @@ local function spread(request, tokens)
       other:charge(min(tokens, room))
     end
   end
-  if request.lockout > 0 and lane:wait(request.gate - 1) > request.wait then
+  if request.lockout > 0 and lane:wait(gate - 1) > request.wait then
     block(budget, LOCKOUT, request.wait + request.lockout)
     if request.is_shadow and request.wait > 0 then block(budget, SHADOWED, request.wait + request.lockout) end
   end
@@ -93,21 +100,25 @@ end
 
 local function give_back(request)
   local budget, args, cost = request.budget, request.args, request.cost
-  local lane = request.lane or budget.lanes[1]
-  local paid = request.verb ~= REFUND and { due = args[1], full_at = args[2], owed = args[3], at = args[4] }
-  local owed, back = lane:owed()
+  local lane, gate = reached(request)
+  local paid = request.verb ~= REFUND
+    and { due = args[1], full_at = args[2], owed = args[3], at = args[4], is_lease = request.verb == END_LEASE }
+  -- A sliding window's previous count can fall with no change to what is owed now.
+  local previous, owed, back = lane.previous or 0, lane:owed()
   if request.verb == UNDO then undo(lane, cost, paid, args) else lane:refund(cost, paid) end
   local still_owed, now_back = lane:owed()
-  local gate = is_for(lane, request) and request.gate or lane.burst
   local is_its_own = paid and budget.blocks[LOCKOUT] == paid.due + request.lockout - now
-  if still_owed - now_back >= owed - back then
+  if still_owed - now_back >= owed - back and (lane.previous or 0) >= previous then
     -- Time got there first, but the request that started the lockout still did not count.
     if is_its_own and request.verb ~= UNDO and still_owed < gate then budget.blocks[LOCKOUT], budget.is_changed = nil, true end
     return 0
   end
 
   -- A lane that may have been full then was not charged, and has nothing to get back.
+  local full_at = paid and paid.full_at
   for _, other in ipairs(budget.lanes) do
+    -- A slower quota still owes the charge when a faster one has refilled.
+    if paid then paid.full_at = max(full_at, floor(paid.at + cost * other.period / other.count)) end
     local was_full = paid and other:owed() + (now - paid.at) * other.count / other.period >= other.burst
     if other ~= lane and other.kind ~= LOG and not was_full then other:refund(cost, paid) end
   end
@@ -122,7 +133,7 @@ local function give_back(request)
 end
 
 -- Each returns the tokens that it moved.
-local verbs = { [REFUND] = give_back, [GIVE_BACK] = give_back, [UNDO] = give_back }
+local verbs = { [REFUND] = give_back, [GIVE_BACK] = give_back, [END_LEASE] = give_back, [UNDO] = give_back }
 
 verbs[TAKE] = function(request, goes)
   local lane, args, tokens = request.lane, request.args, request.cost
@@ -141,7 +152,7 @@ verbs[TAKE] = function(request, goes)
 end
 
 verbs[CHARGE] = function(request)
-  request.lane:charge(request.cost)
+  reached(request):charge(request.cost)
   return spread(request, request.cost)
 end
 
