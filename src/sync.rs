@@ -7,6 +7,7 @@ pub(crate) mod in_order;
 
 #[cfg(tickgate_loom)]
 use loom as source;
+use once_cell::race::OnceBox;
 #[cfg(not(tickgate_loom))]
 use std as source;
 
@@ -43,19 +44,19 @@ pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     }
 }
 
-/// A value that takes no memory until it is first needed.
-pub(crate) struct Lazy<T>(std::sync::OnceLock<T>);
+/// A value that is only a null pointer until it is first needed.
+pub(crate) struct Lazy<T>(OnceBox<T>);
 
 impl<T: Default> Default for Lazy<T> {
     fn default() -> Self {
         // Loom cannot see the cell's own ordering, so in a model it is filled from the start.
-        if MODEL { Self::with(T::default()) } else { Self(std::sync::OnceLock::new()) }
+        if MODEL { Self::with(T::default()) } else { Self(OnceBox::new()) }
     }
 }
 
 impl<T: Default> Lazy<T> {
     pub(crate) fn with(value: T) -> Self {
-        Self(value.into())
+        Self(OnceBox::with_value(value.into()))
     }
 
     /// `None` if it has not been needed yet.
@@ -66,7 +67,7 @@ impl<T: Default> Lazy<T> {
 
     #[inline]
     pub(crate) fn force(&self) -> &T {
-        self.0.get_or_init(T::default)
+        self.0.get_or_init(Box::default)
     }
 }
 

@@ -106,7 +106,7 @@ fn a_limiter_with_few_keys_or_none_is_small() {
     let three = heap::<u64>(QUOTA, |ids, _| (0..3).for_each(|id| _ = ids.check(id)));
     drop(Limiter::new(QUOTA));
     let direct = measure(|| std::mem::forget(Limiter::new(QUOTA))).bytes_current;
-    assert!(three <= 2_800 && direct <= 512, "{three} and {direct}");
+    assert!(three <= 2_000 && direct <= 256, "{three} and {direct}");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 //!
 //! The word is the point that the supply must reach to pay off all that was spent.
 
+use std::ops::RangeInclusive;
+
 #[cfg(feature = "calendar")]
 use super::calendar::Calendar;
 use super::rule::{Charged, MAX_WORD, Pack, Packed, Rule, Tag, Tokens, WORD_BITS, Word, tokens};
@@ -36,13 +38,10 @@ impl Bucket {
         Self { gate: bucket.units(at_once.min(bucket.depth)), is_queue: true, ..bucket }
     }
 
-    /// The rule, as far as a check needs it, from the parts that share a cache line with a word:
-    /// the next four after the first, whose shift and fraction come apart. It is wrong for a queue
-    /// unless it `is_plain`.
+    /// The rule, as far as a check needs it. A queue's depth is missing.
     #[inline(always)]
-    pub(crate) fn from_hot_parts(shift: u8, fraction: u8, parts: [u64; 4]) -> Self {
-        let [origin, multiplier, step, gate] = parts;
-        let supply = Steady { origin, multiplier, shift, step };
+    pub(crate) fn from_hot_parts(supply: Steady, fraction: u8, slack: u64) -> Self {
+        let gate = slack.wrapping_add(1u64.wrapping_shl(fraction.into()));
         Self { supply, fraction, gate, depth: gate.wrapping_shr(fraction.into()), is_queue: false }
     }
 
@@ -54,11 +53,11 @@ impl Bucket {
         (self.supply.shift, self.fraction)
     }
 
-    /// The supply at `now`, or `None` before the origin. Past the horizon it is wrong.
+    /// The words that, at `now`, have spent something and have a token left.
     #[inline(always)]
-    pub(crate) fn supply_at(&self, now: Nanos) -> Option<u64> {
-        let elapsed = now.wrapping_sub(self.supply.origin);
-        (elapsed.cast_signed() >= 0).then(|| self.supply.after(elapsed))
+    pub(crate) fn partly_spent(&self, now: Nanos) -> RangeInclusive<Word> {
+        let supply = self.supply.at(now);
+        supply + 1..=supply + self.gate.saturating_sub(self.units(1))
     }
 
     /// Whether `cost` can pass the gate, as one token can in any bucket that is not shut.
@@ -225,14 +224,17 @@ impl Pack for Bucket {
     fn pack(&self) -> Packed {
         let Steady { origin, multiplier, shift, step } = self.supply;
         let head = Tag::Bucket.with([shift, self.fraction, self.is_queue.into()]);
-        [head, origin, multiplier, step, self.gate, self.depth, 0]
+        // What may be outstanding when one token goes, which a check then need not work out.
+        let slack = self.gate.wrapping_sub(self.units(1));
+        [head, origin, multiplier, step, slack, self.depth, 0]
     }
 
     #[inline(always)]
     fn unpack(parts: Packed) -> Option<Self> {
-        let [head, origin, multiplier, step, gate, depth, _] = parts;
+        let [head, origin, multiplier, step, slack, depth, _] = parts;
         let [shift, fraction, is_queue] = Tag::Bucket.open(head)?;
-        let bucket = Self::from_hot_parts(shift, fraction, [origin, multiplier, step, gate]);
+        let bucket =
+            Self::from_hot_parts(Steady { origin, multiplier, shift, step }, fraction, slack);
         Some(Self { depth, is_queue: is_queue != 0, ..bucket })
     }
 }

@@ -25,7 +25,7 @@ mod warm_up;
 #[cfg(feature = "calendar")]
 mod zone;
 
-pub(crate) use any::Unlimited;
+pub(crate) use any::{AnyRule, Unlimited};
 pub(crate) use bucket::Bucket;
 #[cfg(feature = "calendar")]
 pub(crate) use bucket::CalendarWindow;
@@ -45,6 +45,7 @@ pub use settings::{
     WarmUp,
 };
 pub(crate) use sliding_window::TwoWindows;
+pub(crate) use supply::Steady;
 pub use verdict::Reason;
 pub(crate) use verdict::{DEGRADED, Figures, Verdict};
 pub(crate) use warm_up::Ramp;

@@ -31,11 +31,11 @@ pub(crate) trait Supply: Copy {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Steady {
     /// The instant that it counts from. It wraps if that is before the clock's zero.
-    pub(super) origin: Nanos,
+    pub(crate) origin: Nanos,
     /// The rate, with all 64 bits in use, rounded up so that no token is ever late.
-    pub(super) multiplier: u64,
-    pub(super) shift: u8,
-    pub(super) step: u64,
+    pub(crate) multiplier: u64,
+    pub(crate) shift: u8,
+    pub(crate) step: u64,
 }
 
 impl Steady {
@@ -63,7 +63,7 @@ impl Steady {
 
     /// The units issued in this much time, which must be within the horizon.
     #[inline(always)]
-    pub(super) fn after(&self, elapsed: Nanos) -> u64 {
+    pub(crate) fn after(&self, elapsed: Nanos) -> u64 {
         let product = u128::from(elapsed << TIME_SHIFT) * u128::from(self.multiplier);
         ((product >> 64) as u64).wrapping_shr(self.shift.into()).wrapping_mul(self.step)
     }

@@ -89,7 +89,7 @@ impl BlockTable {
 
 /// A number for each key. Zero takes no memory.
 #[derive(Default)]
-struct Column(Lazy<Box<Table>>);
+struct Column(Lazy<Table>);
 
 impl Column {
     fn get(&self, key: Option<Fingerprint>) -> u64 {

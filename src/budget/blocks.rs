@@ -5,10 +5,10 @@
 
 use super::block_table::Block;
 use super::budgets::Budgets;
-use super::eviction::Room;
 use super::group::Group;
 use super::overrides::Place;
 use super::params::{BLOCKED, Version};
+use super::room::Room;
 use crate::algorithm::{Figures, Op, Outcome, Reason, Receipt, Verdict};
 use crate::key::Fingerprint;
 use crate::sync::Relaxed;
@@ -133,7 +133,7 @@ impl Budgets {
 
     #[inline]
     fn lockout(&self) -> Nanos {
-        self.group.get().filter(|_| !self.gives_permits).map_or(0, |it| it.lockout.load(Relaxed))
+        self.group.get().filter(|_| !self.gives_permits()).map_or(0, |it| it.lockout.load(Relaxed))
     }
 
     /// Runs `op` on a value that has the mark. `run` applies an op at the later of now and a time.
@@ -163,7 +163,7 @@ impl Budgets {
         let Some((cost, max_wait)) = op.request() else { return run(op, 0) };
         let left = until - now;
         // Permits cannot be dated ahead, so their waiters try again when the block ends.
-        let waits = cost > 0 && max_wait >= left && !self.gives_permits;
+        let waits = cost > 0 && max_wait >= left && !self.gives_permits();
         let outcome =
             if waits { run(op.delayed(until, left), until)? } else { run(Op::look(cost), 0)? };
         let verdict = outcome.verdict;
@@ -231,7 +231,7 @@ impl Budgets {
                 None if !adds => Ok(false),
                 None => home.with_shard(tier, key, |shard| {
                     let state = self.first_state(tier, shard).ok_or(Room::Moved)?;
-                    match self.make_room(shard, key, self.now(), attempt) {
+                    match self.make_room(shard, key.hash, self.now(), attempt) {
                         Room::Made => {
                             shard.keys.insert(key, group.attach((state, 0), shard.version))
                         }

@@ -1,13 +1,14 @@
 //! The general path to a budget. Direct and keyed limiters differ only in finding the word.
 //!
 //! `run` deals with everything. The `try_` functions are the same steps for one known rule: they take
-//! no lock, and return `None` for anything unusual.
+//! no lock, and return a `Miss` for anything unusual.
 
 use std::sync::Arc;
 
+use super::fast::Miss;
 use super::group::{Group, Tier};
 use super::overrides::Place;
-use super::params::{BLOCKED, Version, VersionedParams};
+use super::params::{BLOCKED, RuleType, Version, VersionedParams};
 use super::stripes::{Stripes, for_any_receipt};
 use super::word::{LoadedWord, Reading};
 use crate::algorithm::{
@@ -30,8 +31,7 @@ pub(crate) struct Budgets {
     pub(super) tier: Option<Arc<Tier>>,
     pub(super) clock: Clock,
     pub(super) group: Lazy<Arc<Group>>,
-    pub(super) stripes: Lazy<Box<Stripes>>,
-    pub(super) gives_permits: bool,
+    pub(super) stripes: Lazy<Stripes>,
 }
 
 impl Budgets {
@@ -50,15 +50,7 @@ impl Budgets {
         let flags = if is_counted { Version::OUT_OF_LINE } else { 0 };
         let start = || start(setting, (0, flags), &clock, &group);
         let tier = if is_keyed { Some(group.force().add_tier(start()?)) } else { None };
-        let own = start()?;
-        Ok(Self {
-            gives_permits: own.is::<InFlight>(),
-            own,
-            tier,
-            clock,
-            group,
-            stripes: Lazy::default(),
-        })
+        Ok(Self { own: start()?, tier, clock, group, stripes: Lazy::default() })
     }
 
     /// Budgets under another quota, for the same keys.
@@ -70,21 +62,14 @@ impl Budgets {
         let start = || start(setting, (self.next_serial(), flags), &clock, &group);
         let own = start()?;
         let tier = match shared.unused_tier(&own.read().0) {
-            _ if self.gives_permits => self.tier.clone(),
+            _ if self.gives_permits() => self.tier.clone(),
             Some(tier) => {
                 self.change_tier(&tier, setting, false);
                 Some(tier)
             }
             None => Some(shared.add_tier(start()?)),
         };
-        Ok(Self {
-            own,
-            tier,
-            clock,
-            group,
-            stripes: Lazy::default(),
-            gives_permits: self.gives_permits,
-        })
+        Ok(Self { own, tier, clock, group, stripes: Lazy::default() })
     }
 
     #[inline(always)]
@@ -98,7 +83,8 @@ impl Budgets {
 
     #[inline(always)]
     pub(crate) fn gives_permits(&self) -> bool {
-        self.gives_permits
+        // No change of quota makes a limit into one on permits, or back.
+        self.own.is::<InFlight>()
     }
 
     pub(crate) fn is_keyed(&self) -> bool {
@@ -117,33 +103,50 @@ impl Budgets {
         (params.count, params.period)
     }
 
+    /// Which rule seems to be in force, for choosing a quick path.
+    #[inline(always)]
+    pub(crate) fn rule_type(&self, has_key: bool) -> RuleType {
+        self.params_for(has_key).rule_type()
+    }
+
     /// Runs `op` on a tracked word, if the rule is an `R`. An op that gives back to a rate needs a
     /// fresh reading, and so `run`.
     #[inline(always)]
-    pub(crate) fn try_run<R: Rule>(&self, key: Option<Fingerprint>, op: Op) -> Option<Outcome> {
-        let params =
-            if key.is_some() && R::TIMED { &self.tier.as_deref()?.params } else { &self.own };
-        let version = params.quick_version().filter(|_| params.is::<R>())?;
-        let cell = self.find(key)?;
-        let value = cell.load().filter(|value| value & BLOCKED == 0)?;
-        let rule =
-            Some(params.packed()).filter(|_| params.is_current(version)).and_then(R::unpack)?;
+    pub(crate) fn try_run<R: Rule>(
+        &self,
+        key: Option<Fingerprint>,
+        op: Op,
+    ) -> Result<Outcome, Miss> {
+        let loaded = self.load_word::<R>(self.params_for(key.is_some() && R::TIMED), key)?;
         let now = if R::TIMED { self.clock.now() } else { 0 };
-        LoadedWord { params, version, rule, cell, value }.run(op, now, Reading::Quick(&self.clock))
+        loaded.run(op, now, Reading::Quick(&self.clock)).ok_or(Miss::Other)
     }
 
     /// As `try_run`, for a check on a sliding log.
     #[inline(always)]
-    pub(crate) fn try_log(&self, key: Option<Fingerprint>, cost: u64) -> Option<Outcome> {
-        let params = self.params();
-        let version = params.quick_version().filter(|_| params.is::<LogRule>())?;
-        let cell = self.find(key)?;
-        let value = cell.load().filter(|value| value & BLOCKED == 0)?;
-        let rule = Some(params.packed())
-            .filter(|_| params.is_current(version))
-            .and_then(LogRule::unpack)?;
-        let loaded = LoadedWord { params, version, rule, cell, value };
-        self.group().logs().run(loaded, Op::check(cost), &self.clock, None)
+    pub(crate) fn try_log(&self, key: Option<Fingerprint>, cost: u64) -> Result<Outcome, Miss> {
+        let loaded = self.load_word::<LogRule>(self.params_for(key.is_some()), key)?;
+        self.group().logs().run(loaded, Op::check(cost), &self.clock, None).ok_or(Miss::Other)
+    }
+
+    #[inline(always)]
+    fn params_for(&self, in_tier: bool) -> &VersionedParams {
+        self.tier.as_deref().filter(|_| in_tier).map_or(&self.own, |tier| &tier.params)
+    }
+
+    /// The word of a key that is not blocked, if the rule in `params` is an `R`.
+    #[inline(always)]
+    fn load_word<'a, R: Pack>(
+        &'a self,
+        params: &'a VersionedParams,
+        key: Option<Fingerprint>,
+    ) -> Result<LoadedWord<'a, R>, Miss> {
+        let version = params.quick_version().filter(|_| params.is::<R>()).ok_or(Miss::Other)?;
+        let cell = self.find(key).ok_or(Miss::Key)?;
+        let value = cell.load().filter(|value| value & BLOCKED == 0).ok_or(Miss::Other)?;
+        let packed = Some(params.packed()).filter(|_| params.is_current(version));
+        let rule = packed.and_then(R::unpack).ok_or(Miss::Other)?;
+        Ok(LoadedWord { params, version, rule, cell, value })
     }
 
     /// Starts to bring a key's word into the cache.
@@ -270,7 +273,7 @@ impl Budgets {
     #[inline(always)]
     pub(super) fn params(&self) -> &VersionedParams {
         match &self.tier {
-            Some(tier) if !self.gives_permits => &tier.params,
+            Some(tier) if !self.gives_permits() => &tier.params,
             _ => &self.own,
         }
     }
@@ -282,7 +285,7 @@ impl Budgets {
 
     /// A count of permits reads the same under every limit, so those all have one serial.
     pub(super) fn next_serial(&self) -> u64 {
-        if self.gives_permits { 0 } else { self.group().next_serial() }
+        if self.gives_permits() { 0 } else { self.group().next_serial() }
     }
 }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::budgets::{Budgets, start};
-use super::eviction::Room;
 use super::group::{Change, Moving, Tier};
 use super::overrides::Place;
 use super::params::{Version, VersionedParams};
+use super::room::Room;
 use crate::algorithm::{Account, Algorithm, Params};
 use crate::error::ConfigError;
 use crate::key::Fingerprint;
@@ -52,7 +52,7 @@ impl Budgets {
 
     /// Cuts the debt of every key to one burst and one lockout, in every tier.
     pub(crate) fn forgive_debt(&self) {
-        if self.gives_permits {
+        if self.gives_permits() {
             return;
         }
         let group = self.group();
@@ -131,7 +131,7 @@ impl Budgets {
             let mut home = self.lock_home(key);
             home.with_shard(tier, key, |shard| {
                 let (params, version) = place.params.read();
-                let has_room = match self.make_room(shard, key, self.now(), attempt) {
+                let has_room = match self.make_room(shard, key.hash, self.now(), attempt) {
                     Room::Made => true,
                     Room::Full(_) => false,
                     retry => return Err(retry),
@@ -144,7 +144,7 @@ impl Budgets {
                 let is_known =
                     !is_idle || moved.1 != 0 || group.set_aside.idle_at(key) > self.now();
                 // Permits go back in even past `max_keys`, since they will be released.
-                if is_known && (has_room || self.gives_permits) {
+                if is_known && (has_room || self.gives_permits()) {
                     shard.keys.insert(key, group.attach(moved, shard.version));
                     group.keys.fetch_add(usize::from(!has_room), Relaxed);
                 } else {
@@ -166,7 +166,8 @@ impl Budgets {
         let mut locked = params.lock();
         // The rule of an adaptive limit is its controller's, and says nothing of its setting.
         let is_same = *locked == setting
-            || (!self.gives_permits && params.read().0.is_same_setting(&self.params_now(setting)));
+            || (!self.gives_permits()
+                && params.read().0.is_same_setting(&self.params_now(setting)));
         if is_same {
             *locked = setting;
         }
@@ -174,7 +175,7 @@ impl Budgets {
     }
 
     pub(super) fn change_own(&self, setting: Algorithm, forgives_debt: bool) {
-        match self.tier.as_deref().filter(|_| !self.gives_permits) {
+        match self.tier.as_deref().filter(|_| !self.gives_permits()) {
             Some(tier) => self.change_tier(tier, setting, forgives_debt),
             None => {
                 self.change_cell(
@@ -206,7 +207,7 @@ impl Budgets {
     ) {
         let (group, mut locked, new) = (self.group(), params.lock(), self.params_now(setting));
         *locked = setting;
-        if self.gives_permits {
+        if self.gives_permits() {
             return params.adjust(&locked, &new);
         }
         let (old, old_version) = params.read();
@@ -233,7 +234,7 @@ impl Budgets {
     }
 
     fn params_now(&self, setting: Algorithm) -> Params {
-        let wall_offset = if self.gives_permits { 0 } else { self.clock.wall_offset() };
+        let wall_offset = if self.gives_permits() { 0 } else { self.clock.wall_offset() };
         setting.params(self.now(), wall_offset).expect(VALID)
     }
 }

@@ -1,66 +1,37 @@
-//! Making room for a new key: forgetting idle keys, growing, and choosing in a full table.
+//! Forgetting keys in one shard: the idle ones, or the lightest near a newcomer.
 
 use std::hint::select_unpredictable;
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use super::budgets::Budgets;
 use super::group::{Group, TierShard, WhenFull};
 use super::params::{BLOCKED, Version};
-use super::weight::{EvictionPolicy, LogPolicy, Weight};
+use super::weight::{BucketPolicy, EvictionPolicy, LogPolicy, RulePolicy, Weight};
 use crate::algorithm::{Bucket, Pack};
-use crate::key::{Fingerprint, Width};
-use crate::sync::{MODEL, Relaxed, lock};
-use crate::table::{Occupant, Occupants};
-use crate::time::{Nanos, SECOND};
+use crate::key::Fingerprint;
+use crate::sync::Relaxed;
+use crate::table::{Occupants, Slot};
+use crate::time::Nanos;
 
 /// A full table evicts the lightest of this many nearby keys. It looks at twice as many if all are
 /// out of budget, and up to `MAX_CANDIDATES` if all are blocked or hold permits.
 const CANDIDATES: usize = 8;
-const MAX_CANDIDATES: usize = 64;
-/// How many other shards a newcomer tries if its own has no key to evict.
-const OTHER_SHARDS: usize = 4;
-/// How many it passes over, if it may evict only idle keys, to find one that is due for a sweep.
-const MAX_SKIPPED: usize = 32;
-/// How often it searches again if it may evict any key and found none, as when others got there first.
-const MAX_MISSES: usize = 16;
+pub(super) const MAX_CANDIDATES: usize = 64;
 /// How many keys stand for a shard when deciding whether to sweep it.
 pub(super) const SAMPLE: usize = 32;
-/// Under a generous quota a busy key is full nearly all the time. If a crowded shard forgot it at
-/// once, it would have to take the lock on each visit.
-const LINGER: Nanos = if MODEL { 0 } else { SECOND };
 
-/// What came of looking for room.
-pub(super) enum Room {
-    /// The key is counted, and its shard has a slot for it.
-    Made,
-    /// With the time at which a key nearby becomes idle.
-    Full(Option<Nanos>),
-    /// The shard has grown: let go of it, and look again.
-    Moved,
-    /// Let go of every shard, and evict a key from another.
-    Elsewhere,
-}
-
-/// What a newcomer has already tried in other shards.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Attempt {
-    Usual,
-    /// None of them can give any room.
-    Last,
-    /// It has evicted two keys, and the table is still over a `max_keys` that was lowered.
-    Paid,
-}
-
-/// Runs `$body` with the policy for a shard's rule. A bucket's gets a tight loop of its own.
+/// Runs `$body` with the policy for a shard's rule at `$now`.
 macro_rules! with_policy {
-    ($group:expr, $shard:expr, $policy:ident => $body:expr) => {{
+    ($group:expr, $shard:expr, $now:expr, $policy:ident => $body:expr) => {{
         let params = &$shard.params;
-        if let Some($policy) = <Bucket>::unpack(params.rule) {
+        if let Some(rule) = <Bucket>::unpack(params.rule) {
+            let $policy = &BucketPolicy::new(rule, $now);
             $body
-        } else if let Some($policy) = params.word_rule() {
+        } else if let Some(rule) = params.word_rule() {
+            let $policy = &RulePolicy(rule, $now);
             $body
         } else {
-            let $policy = LogPolicy(params.log_rule().expect("it is no word"), $group.logs());
+            let rule = params.log_rule().expect("it is no word");
+            let $policy = &LogPolicy { rule, logs: $group.logs(), now: $now };
             $body
         }
     }};
@@ -69,179 +40,28 @@ macro_rules! with_policy {
 /// A key that might be evicted, as it was when it was weighed.
 #[derive(Clone, Copy)]
 struct Candidate {
-    occupant: Occupant,
+    slot: Slot,
     value: u64,
     weight: Weight,
 }
 
-impl Budgets {
-    pub(crate) fn len(&self) -> usize {
-        self.group().keys.load(Relaxed)
-    }
-
-    pub(crate) fn forced_evictions(&self) -> u64 {
-        self.group().forced_evictions.load(Relaxed)
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.group.get().map_or(0, |group| group.bytes())
-    }
-
-    pub(crate) fn max_keys(&self) -> usize {
-        self.group().max_keys.load(Relaxed)
-    }
-
-    pub(crate) fn set_max_keys(&self, max_keys: usize) {
-        self.group().max_keys.store(max_keys, Relaxed);
-    }
-
-    pub(crate) fn set_max_log_bytes(&self, bytes: usize) {
-        self.group().logs().max_extra_bytes.store(bytes, Relaxed);
-    }
-
-    pub(crate) fn set_when_full(&self, policy: WhenFull) {
-        self.group().set_when_full(policy);
-    }
-
-    pub(crate) fn preallocate(&self, width: Width, keys: usize) {
-        self.tier.as_ref().inspect(|tier| tier.table.preallocate(width, keys));
-    }
-
-    /// Repeats `add` until it needs no more room.
-    pub(super) fn with_room<T>(
-        &self,
-        key: Fingerprint,
-        mut add: impl FnMut(Attempt) -> Result<T, Room>,
-    ) -> T {
-        let (mut attempt, mut evicted, mut misses) = (Attempt::Usual, 0, 0);
-        loop {
-            match add(attempt) {
-                Ok(done) => return done,
-                Err(Room::Elsewhere) if self.evict_elsewhere(key) => {
-                    evicted += 1;
-                    let has_paid = evicted >= 2 && self.len() > self.max_keys();
-                    attempt = if has_paid { Attempt::Paid } else { Attempt::Usual };
-                }
-                Err(Room::Elsewhere) if self.may_evict_any() && misses < MAX_MISSES => misses += 1,
-                Err(Room::Elsewhere) => attempt = Attempt::Last,
-                Err(_) => {}
-            }
-        }
-    }
-
-    /// Makes room for a key that is absent.
+impl Candidate {
+    /// Field by field, which keeps them in registers.
     #[inline(always)]
-    pub(super) fn make_room(
-        &self,
-        shard: &mut TierShard<'_>,
-        key: Fingerprint,
-        now: Nanos,
-        attempt: Attempt,
-    ) -> Room {
-        let group = self.group();
-        let max_keys = group.max_keys.load(Relaxed);
-        let add_one = |keys| (keys < max_keys || attempt == Attempt::Paid).then_some(keys + 1);
-        if shard.keys.is_crowded() && self.relieve(shard, now) {
-            Room::Moved
-        } else if group.keys.fetch_update(Relaxed, Relaxed, add_one).is_ok() {
-            Room::Made
-        } else {
-            group.displace(shard, key.hash, now, attempt == Attempt::Last)
+    fn or_lighter(self, other: Self) -> Self {
+        let is_lighter = other.weight < self.weight;
+        Self {
+            slot: select_unpredictable(is_lighter, other.slot, self.slot),
+            value: select_unpredictable(is_lighter, other.value, self.value),
+            weight: select_unpredictable(is_lighter, other.weight, self.weight),
         }
-    }
-
-    /// Sweeps a shard that is crowded, and grows it if that frees too little. Tells if it grew.
-    #[cold]
-    pub(super) fn relieve(&self, shard: &mut TierShard<'_>, now: Nanos) -> bool {
-        if !shard.keys.is_crowded() {
-            return false;
-        }
-        let group = self.group();
-        if let Some(long_ago) =
-            now.checked_sub(LINGER).filter(|&then| group.count_idle(shard, then) > 0)
-        {
-            group.sweep(shard, long_ago);
-        }
-        // So that each sweep pays for many inserts.
-        let must_grow = shard.keys.len() * 8 > shard.keys.capacity() * 7;
-        if must_grow {
-            shard.keys.grow();
-        }
-        must_grow
-    }
-
-    fn may_evict_any(&self) -> bool {
-        self.group().when_full() == WhenFull::EvictLightest && !self.gives_permits
-    }
-
-    /// Frees one key's count in some other shard, and tells if it could.
-    fn evict_elsewhere(&self, near: Fingerprint) -> bool {
-        let (group, now) = (self.group(), self.now());
-        let may_force = self.may_evict_any();
-        let (mut tried, mut laps) = (0, 0);
-        while tried < if may_force { OTHER_SHARDS } else { MAX_SKIPPED } && laps < 2 {
-            let mut cursor = lock(&group.eviction_cursor);
-            let Some((tier, at)) = cursor.get(group) else { break };
-            let shard = &mut group.lock_shard(tier, at.0, &self.clock);
-            laps += usize::from(cursor.advance(group, shard.keys.next()));
-            drop(cursor);
-            let len = shard.keys.len();
-            if !may_force && len > 0 {
-                tried += 1;
-                // Idle keys may be few, so it takes a whole sweep. One is all that a newcomer pays for.
-                if shard.keys.note_searched((now / SECOND) as u32 + 1) {
-                    group.sweep(shard, now);
-                    if shard.keys.len() < len || len > MAX_CANDIDATES {
-                        return shard.keys.len() < len;
-                    }
-                }
-            } else if group.holds_its_share(shard) {
-                tried += 1;
-                if group.evict_near(shard, near.hash, now, true).is_ok() {
-                    group.keys.fetch_sub(1, Relaxed);
-                    return true;
-                }
-            }
-        }
-        false
     }
 }
 
 impl Group {
-    /// Takes another key's count, in a full table.
-    #[inline(never)]
-    fn displace(
-        &self,
-        shard: &mut TierShard<'_>,
-        hash: u64,
-        now: Nanos,
-        is_last_try: bool,
-    ) -> Room {
-        let may_force = is_last_try || self.holds_its_share(shard);
-        if let Err(idle_at) = self.evict_near(shard, hash, now, may_force) {
-            return if is_last_try { Room::Full(idle_at) } else { Room::Elsewhere };
-        }
-        // After `max_keys` was lowered, each newcomer brings the count down by one.
-        if self.keys.load(Relaxed) > self.max_keys.load(Relaxed)
-            && self.evict_near(shard, hash, now, true).is_ok()
-        {
-            self.keys.fetch_sub(1, Relaxed);
-        }
-        Room::Made
-    }
-
-    /// Whether the shard is one of many keys' shards. A tier with few keys must not pay for a flood
-    /// in another.
-    #[inline]
-    fn holds_its_share(&self, shard: &TierShard<'_>) -> bool {
-        let directories = Width::ALL.len() * self.tiers.len();
-        shard.keys.len() > 0
-            && 2 * directories * shard.keys.estimated_total() >= self.keys.load(Relaxed)
-    }
-
-    /// Forgets the lightest key near the home of `hash`, and leaves its count to the caller. The error is the time
-    /// at which that key becomes idle.
-    fn evict_near(
+    /// Forgets the lightest key near the home of `hash`, and leaves its count to the caller. The
+    /// error is the time at which that key becomes idle.
+    pub(super) fn evict_near(
         &self,
         shard: &mut TierShard<'_>,
         hash: u64,
@@ -249,48 +69,48 @@ impl Group {
         may_force: bool,
     ) -> Result<(), Option<Nanos>> {
         let may_force = may_force && self.when_full() == WhenFull::EvictLightest;
-        with_policy!(self, shard, policy => loop {
-            let lightest = self.lightest_near(&policy, shard, hash, now, may_force).ok_or(None)?;
+        with_policy!(self, shard, now, policy => loop {
+            let lightest = self.lightest_near(policy, shard, hash, may_force);
             match lightest.weight {
                 Weight::HOLDS_PERMITS => break Err(None),
                 Weight::IDLE => {}
                 _ if may_force => {}
-                _ => break Err(Some(self.idle_at(&policy, shard, lightest))),
+                _ => break Err(Some(self.idle_at(policy, shard, lightest))),
             }
             // If its owner got in first, weigh them all again.
-            if self.forget(&policy, shard, lightest, now) {
+            if self.forget(policy, shard, lightest) {
                 break Ok(());
             }
         })
     }
 
+    /// It weighs as one that holds permits if there is no key at all.
     #[inline(always)]
     fn lightest_near(
         &self,
         policy: &impl EvictionPolicy,
         shard: &TierShard<'_>,
         hash: u64,
-        now: Nanos,
         may_force: bool,
-    ) -> Option<Candidate> {
-        let (mut lightest, mut seen) = (None::<Candidate>, 0);
+    ) -> Candidate {
+        let mut lightest =
+            Candidate { slot: Slot::default(), value: 0, weight: Weight::HOLDS_PERMITS };
+        let mut seen = 0;
         self.weigh_from(
             policy,
             (shard.keys.occupants(), shard.version),
             hash,
-            now,
             #[inline(always)]
             |candidate| {
-                let best = lightest.unwrap_or(candidate);
-                let best = select_unpredictable(candidate.weight < best.weight, candidate, best);
-                (lightest, seen) = (Some(best), seen + 1);
-                let enough = match best.weight {
-                    Weight::IDLE => 1,
-                    weight if may_force && weight < Weight::OUT_OF_BUDGET => CANDIDATES,
-                    weight if may_force && weight < Weight::BLOCKED => 2 * CANDIDATES,
-                    _ => MAX_CANDIDATES,
+                (lightest, seen) = (lightest.or_lighter(candidate), seen + 1);
+                let is_enough = match lightest.weight {
+                    Weight::IDLE => true,
+                    _ if seen < CANDIDATES => false,
+                    weight if may_force && weight < Weight::OUT_OF_BUDGET => true,
+                    weight if may_force && weight < Weight::BLOCKED => seen >= 2 * CANDIDATES,
+                    _ => seen >= MAX_CANDIDATES,
                 };
-                if seen < enough { Continue(()) } else { Break(()) }
+                if is_enough { Break(()) } else { Continue(()) }
             },
         );
         lightest
@@ -301,8 +121,8 @@ impl Group {
         // Any part of a shard is as good as another, but it must not be the same part each time.
         let start = now.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let (mut seen, mut idle) = (0, 0);
-        with_policy!(self, shard, policy => {
-            self.weigh_from(&policy, (shard.keys.occupants(), shard.version), start, now, |candidate| {
+        with_policy!(self, shard, now, policy => {
+            self.weigh_from(policy, (shard.keys.occupants(), shard.version), start, |candidate| {
                 (seen, idle) = (seen + 1, idle + usize::from(candidate.weight == Weight::IDLE));
                 if seen < SAMPLE { Continue(()) } else { Break(()) }
             });
@@ -313,10 +133,10 @@ impl Group {
     /// Forgets the shard's keys that are idle at `now`.
     pub(super) fn sweep(&self, shard: &mut TierShard<'_>, now: Nanos) {
         let before = shard.keys.len();
-        with_policy!(self, shard, policy => {
-            self.weigh_from(&policy, (shard.keys.occupants(), shard.version), 0, now, |candidate| {
+        with_policy!(self, shard, now, policy => {
+            self.weigh_from(policy, (shard.keys.occupants(), shard.version), 0, |candidate| {
                 if candidate.weight == Weight::IDLE {
-                    self.forget(&policy, shard, candidate, now);
+                    self.forget(policy, shard, candidate);
                 }
                 Continue(())
             });
@@ -331,20 +151,18 @@ impl Group {
         policy: &impl EvictionPolicy,
         (occupants, version): (Occupants<'_>, Version),
         hash: u64,
-        now: Nanos,
         mut visit: impl FnMut(Candidate) -> ControlFlow<()>,
     ) {
         let has_set_aside = !self.set_aside.is_empty();
         occupants.visit_from(
             hash,
             #[inline(always)]
-            |occupant, cell| {
-                let Some(value) = cell.load() else { return Continue(()) };
-                let mut weight = policy.weigh(version.word(value), now);
+            |slot, value| {
+                let mut weight = policy.weigh(version.word(value));
                 if value & BLOCKED != 0 || (has_set_aside && weight == Weight::IDLE) {
-                    weight = weight.max(self.weigh_past(occupant.key, now));
+                    weight = weight.max(self.weigh_past(occupants.key_at(slot), policy.now()));
                 }
-                visit(Candidate { occupant, value, weight })
+                visit(Candidate { slot, value, weight })
             },
         );
     }
@@ -365,7 +183,7 @@ impl Group {
         shard: &TierShard<'_>,
         candidate: Candidate,
     ) -> Nanos {
-        let key = candidate.occupant.key;
+        let key = shard.keys.occupants().key_at(candidate.slot);
         let past = self.blocked_until(Some(key)).max(self.set_aside.idle_at(key));
         policy.idle_at(shard.version.word(candidate.value)).max(past)
     }
@@ -376,13 +194,11 @@ impl Group {
         &self,
         policy: &impl EvictionPolicy,
         shard: &mut TierShard<'_>,
-        candidate: Candidate,
-        now: Nanos,
+        Candidate { slot, value, weight }: Candidate,
     ) -> bool {
-        let Candidate { occupant, value, weight } = candidate;
-        let word = shard.version.word(value);
-        let idle_at = (weight == Weight::IDLE).then(|| policy.idle_at(word).min(now));
-        if !policy.evict(word, weight, now, || shard.keys.take_if(occupant, value)) {
+        let (key, word) = (shard.keys.occupants().key_at(slot), shard.version.word(value));
+        let idle_at = (weight == Weight::IDLE).then(|| policy.idle_at(word).min(policy.now()));
+        if !policy.evict(word, weight, || shard.keys.take_if(slot, key, value)) {
             return false;
         }
         match idle_at {
@@ -390,8 +206,8 @@ impl Group {
             None => _ = self.forced_evictions.fetch_add(1, Relaxed),
         }
         // Once its slot is free, the key can come back in another tier, and be blocked there.
-        self.forget_past(occupant.key, value & BLOCKED);
-        shard.keys.free(occupant);
+        self.forget_past(key, value & BLOCKED);
+        shard.keys.free(slot, key);
         true
     }
 

@@ -1,9 +1,10 @@
 //! The fast path: a check on a bucket that tracks the key.
 //!
-//! It reads one cache line of parameters, takes no lock and makes no call. For anything unusual it
-//! changes nothing and returns `None`, and the general path decides.
+//! It reads 64 bytes of parameters, takes no lock and makes no call. For anything unusual it
+//! changes nothing, and a slower path decides.
 
 use super::budgets::Budgets;
+use super::group::Tier;
 use super::overrides::Place;
 use super::params::{Version, VersionedParams};
 use crate::algorithm::{Bucket, Outcome, Pack, Reason, Step, Word};
@@ -17,86 +18,105 @@ use crate::time::{HORIZON, Nanos};
 #[derive(Clone, Copy)]
 pub(crate) struct BucketWord<'a> {
     params: &'a VersionedParams,
-    version: Version,
+    pub(super) version: Version,
     cell: Cell<'a>,
     /// As the cell holds it. With the mark of a block, it reads as a vast debt.
     value: u64,
 }
 
+/// Why a quick path did not decide.
+#[derive(Clone, Copy)]
+pub(crate) enum Miss {
+    /// The tier does not seem to track the key.
+    Key,
+    Other,
+}
+
 impl Budgets {
-    /// A check that is timed by the TSC, and is not counted.
+    /// A check that is timed by the TSC, is not counted, and whose key is near its home bucket.
     #[inline(always)]
     pub(crate) fn check_inline(&self, key: Option<Fingerprint>, cost: u64) -> Option<Outcome> {
-        let loaded = self.load::<true>(key)?;
+        let loaded = self.load::<true>(key, 0).ok()?;
         // One key is seldom fought over, and the loop would cost every key's check registers.
         loaded.check(cost, Clock::tsc_now(loaded.params.tsc_scale), key.is_none(), || true)
     }
 
-    /// The same check on the cached clock, which a call would cost more than it saves.
+    /// A direct limiter's check that reads no TSC, and so is over before a call would be.
     #[inline(always)]
-    pub(crate) fn check_cached(&self, cost: u64) -> Option<Outcome> {
+    pub(crate) fn check_without_tsc(&self, cost: u64) -> Option<Outcome> {
+        if self.is_striped() {
+            return self.spend_from_stripe(cost);
+        }
         let now = self.clock.cached_now()?;
-        let version = Some(self.own.version()).filter(|it| !it.has(!Version::OUT_OF_LINE))?;
-        let cell = Cell::plain(&self.own.word);
-        let loaded = BucketWord { params: &self.own, version, cell, value: cell.load()? };
+        let loaded = BucketWord::beside(&self.own, Version::OUT_OF_LINE)?;
         loaded.check(
             cost,
             now,
             false,
             #[inline(always)]
-            || loaded.is_recent(now) && !Clock::doubts_cached(|lag| loaded.fits(cost, now + lag)),
+            || {
+                loaded.is_recent(now)
+                    && !Clock::doubts_cached(
+                        #[inline(always)]
+                        |lag| loaded.fits(cost, now + lag),
+                    )
+            },
         )
     }
 
-    /// The same check, for the limiters and keys that `check_inline` leaves: another clock, a
-    /// small table, an override, or a new key.
+    /// As `check_inline`, on any clock, counted or not, and wherever the key is in the table.
     #[inline(always)]
-    pub(crate) fn check_bucket(&self, key: Option<Fingerprint>, cost: u64) -> Option<Outcome> {
-        let loaded = match self.load_bucket(key) {
-            Some(loaded) => loaded,
-            // The limiter's flags hold for its overrides too.
-            None if self.params().quick_version().is_none() => return None,
-            None if self.group.get()?.has_overrides() => self.load_override(key?)?,
-            None => return self.try_new_key(key?, cost),
-        };
-        self.check_loaded(loaded, cost)
+    pub(crate) fn check_bucket(
+        &self,
+        key: Option<Fingerprint>,
+        cost: u64,
+    ) -> Result<Outcome, Miss> {
+        self.check_loaded(self.load::<false>(key, Version::OUT_OF_LINE)?, cost).ok_or(Miss::Other)
     }
 
+    /// For a key that has just been missed: it has an override, or is new.
     #[inline(always)]
-    fn load_override(&self, key: Fingerprint) -> Option<BucketWord<'_>> {
-        let Place { params, cell } = self.group.get()?.overrides.get()?.find(key)?;
-        let version = Some(params.version()).filter(|it| !it.has(!Version::OUT_OF_LINE))?;
-        Some(BucketWord { params, version, cell, value: cell.load()? })
+    pub(crate) fn check_untracked(&self, key: Fingerprint, cost: u64) -> Option<Outcome> {
+        let Some(overrides) = self.group.get()?.overrides_in_use() else {
+            return self.try_new_key(key, cost);
+        };
+        let Place { params, cell } = overrides.find(key)?;
+        let version = params.version_with_only(Version::OUT_OF_LINE)?;
+        self.check_loaded(BucketWord { params, version, cell, value: cell.load()? }, cost)
     }
 
     #[inline(always)]
     pub(super) fn check_loaded(&self, loaded: BucketWord<'_>, cost: u64) -> Option<Outcome> {
         let now = self.clock.now();
-        let fits_after = |lag| loaded.fits(cost, now + lag);
-        // The TSC is as good here as it is inline.
-        let is_sure = || self.clock.tsc_scale() != 0 || !self.clock.needs_fresh_reading(fits_after);
-        loaded.check(cost, now, true, || loaded.is_recent(now) && is_sure())
+        loaded.check(cost, now, true, || {
+            let fits_after = |lag| loaded.fits(cost, now + lag);
+            // The TSC is as good here as it is inline.
+            loaded.is_recent(now)
+                && (self.clock.tsc_scale() != 0 || !self.clock.needs_fresh_reading(fits_after))
+        })
     }
 
     /// For a caller that shares one clock reading between several checks.
     #[inline(always)]
     pub(crate) fn load_bucket(&self, key: Option<Fingerprint>) -> Option<BucketWord<'_>> {
-        self.load::<false>(key)
+        self.load::<false>(key, Version::OUT_OF_LINE | Version::STRIPED).ok()
     }
 
+    /// The key's word, if the version has no flags but some of `allowed`.
     #[inline(always)]
-    fn load<const INLINE: bool>(&self, key: Option<Fingerprint>) -> Option<BucketWord<'_>> {
-        let unless_flags =
-            if INLINE { u8::MAX } else { !(Version::OUT_OF_LINE | Version::STRIPED) };
-        let tier = if key.is_some() { Some(self.tier.as_deref()?) } else { None };
-        let params = tier.map_or(&self.own, |tier| &tier.params);
-        let version = Some(params.version()).filter(|version| !version.has(unless_flags))?;
-        let (cell, value) = match tier.zip(key) {
-            Some((tier, key)) if INLINE => tier.table.find_in_large(key)?,
-            Some((tier, key)) => tier.table.find(key)?,
-            None => (Cell::plain(&params.word), Cell::plain(&params.word).load()?),
+    fn load<const NEAR_HOME: bool>(
+        &self,
+        key: Option<Fingerprint>,
+        allowed: u8,
+    ) -> Result<BucketWord<'_>, Miss> {
+        let Some(key) = key else {
+            return BucketWord::beside(&self.own, allowed).ok_or(Miss::Other);
         };
-        Some(BucketWord { params, version, cell, value })
+        let Tier { params, table } = self.tier.as_deref().ok_or(Miss::Other)?;
+        let version = params.version_with_only(allowed).ok_or(Miss::Other)?;
+        let found = if NEAR_HOME { table.find_near_home(key) } else { table.find(key) };
+        let (cell, value) = found.ok_or(Miss::Key)?;
+        Ok(BucketWord { params, version, cell, value })
     }
 }
 
@@ -113,11 +133,17 @@ pub(crate) struct Admission<'a> {
 }
 
 impl<'a> BucketWord<'a> {
+    /// The word that is kept beside the parameters.
+    #[inline(always)]
+    pub(super) fn beside(params: &'a VersionedParams, allowed: u8) -> Option<Self> {
+        let (version, cell) = (params.version_with_only(allowed)?, Cell::plain(&params.word));
+        Some(Self { params, version, cell, value: cell.load()? })
+    }
+
     /// Whether `cost` seems to fit at `now`.
     #[inline(always)]
     pub(super) fn fits(self, cost: u64, now: Nanos) -> bool {
-        let rule = self.params.hot_bucket(self.version);
-        let Some(supply) = supply_for(rule, cost, now) else { return false };
+        let Some((rule, supply)) = self.rule_and_supply(cost, now) else { return false };
         rule.pass(self.word(), supply, cost).is_some()
     }
 
@@ -130,8 +156,7 @@ impl<'a> BucketWord<'a> {
     /// `None` is no refusal, since `now` may be older than the word.
     #[inline(always)]
     pub(crate) fn admission(self, cost: u64, now: Nanos) -> Option<Admission<'a>> {
-        let rule = self.params.hot_bucket(self.version);
-        let supply = supply_for(rule, cost, now)?;
+        let (rule, supply) = self.rule_and_supply(cost, now)?;
         self.vouch(rule, supply, rule.pass(self.word(), supply, cost)?, cost, now)
     }
 
@@ -145,21 +170,23 @@ impl<'a> BucketWord<'a> {
         may_refuse: impl FnOnce() -> bool,
     ) -> Option<Outcome> {
         let Self { params, version, .. } = self;
-        let (rule, word) = (params.hot_bucket(version), self.word());
-        let supply = supply_for(rule, cost, now)?;
+        let ((rule, supply), word) = (self.rule_and_supply(cost, now)?, self.word());
         if let Some(mut after) = rule.pass(word, supply, cost) {
             let mut loaded = self;
-            // A lost CAS leaves this core with the cache line, so it tries again at once. An old
-            // reading can only admit less.
             loop {
-                match loaded.vouch(rule, supply, after, cost, now)?.try_charge() {
-                    Ok(outcome) => return Some(outcome),
-                    Err(newer) => {
-                        cold();
-                        loaded.value = newer.filter(|_| retries)?;
-                        after = rule.pass(loaded.word(), supply, cost)?;
-                    }
+                let admission = loaded.vouch(rule, supply, after, cost, now)?;
+                let (value, outcome) = admission.value_and_outcome();
+                if !retries {
+                    return admission.charge();
                 }
+                let Err(newer) = loaded.cell.replace(loaded.value, value) else {
+                    return Some(outcome);
+                };
+                // A lost CAS leaves this core with the cache line, so it tries again at once. An old
+                // reading can only admit less.
+                cold();
+                loaded.value = newer?;
+                after = rule.pass(loaded.word(), supply, cost)?;
             }
         }
         // Not rare, but this keeps an admission's code in a straight line.
@@ -197,6 +224,13 @@ impl<'a> BucketWord<'a> {
         })
     }
 
+    /// `None` for a cost of zero or one over the gate, and for a time before the rule began.
+    #[inline(always)]
+    fn rule_and_supply(self, cost: u64, now: Nanos) -> Option<(Bucket, u64)> {
+        let found @ (rule, _) = self.params.hot_bucket(self.version, now)?;
+        if cost == 1 || (cost > 1 && rule.fits_gate(cost)) { Some(found) } else { None }
+    }
+
     #[inline(always)]
     fn word(self) -> Word {
         self.value ^ self.version.tag()
@@ -207,21 +241,16 @@ impl Admission<'_> {
     /// `None` if another thread has changed the word.
     #[inline(always)]
     pub(crate) fn charge(self) -> Option<Outcome> {
-        self.try_charge().ok()
+        let (value, outcome) = self.value_and_outcome();
+        if self.loaded.cell.replace_once(self.loaded.value, value) { Some(outcome) } else { None }
     }
 
-    /// The error is the cell's newer value, if it is still the key's.
+    /// The value to store, and the outcome once that is done.
     #[inline(always)]
-    fn try_charge(self) -> Result<Outcome, Option<u64>> {
+    pub(super) fn value_and_outcome(self) -> (u64, Outcome) {
         let Self { loaded, rule, after, cost, now, .. } = self;
         let tag = loaded.version.tag();
-        loaded.cell.replace(loaded.value, after ^ tag)?;
-        Ok(Outcome::of(Step::new(tag, loaded.word(), after, cost, now, None), rule.pack(), now))
+        let step = Step::new(tag, loaded.word(), after, cost, now, None);
+        (after ^ tag, Outcome::of(step, rule.pack(), now))
     }
-}
-
-/// `None` for a cost of zero or one over the gate, and for a time before the rule began.
-#[inline(always)]
-fn supply_for(rule: Bucket, cost: u64, now: Nanos) -> Option<u64> {
-    if cost == 1 || (cost > 1 && rule.fits_gate(cost)) { rule.supply_at(now) } else { None }
 }

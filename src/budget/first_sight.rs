@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::budgets::Budgets;
-use super::eviction::{Attempt, Room};
+use super::fast::BucketWord;
 use super::group::{Moving, Tier, TierShard, WhenFull};
-use super::params::BLOCKED;
+use super::params::{BLOCKED, Version};
+use super::room::{Attempt, Room};
 use crate::algorithm::Outcome;
-use crate::algorithm::{Account, Bucket, Log, Op, Pack, Reason, Rule, State, Verdict, Word};
+use crate::algorithm::{Account, Log, Op, Reason, Rule, State, Verdict, Word};
 use crate::key::Fingerprint;
-use crate::table::Cell;
+use crate::table::{Cell, LockedShard};
 use crate::time::Nanos;
 
 /// A key's shard in the first tier. While that is locked, the key is not added or moved.
@@ -63,30 +64,39 @@ impl Budgets {
     #[inline(always)]
     pub(super) fn try_new_key(&self, key: Fingerprint, cost: u64) -> Option<Outcome> {
         let (tier, group) = (self.tier.as_deref()?, self.group.get()?);
-        let is_alone = || group.tiers.get(1).is_none() && !group.has_overrides();
-        if !tier.params.is::<Bucket>() || !is_alone() {
+        let is_alone = || group.tiers.len() == 1 && group.overrides_in_use().is_none();
+        let first_word = BucketWord::beside(&tier.params, Version::OUT_OF_LINE)?;
+        let now = is_alone().then(|| self.clock.now())?;
+        let mut keys = tier.table.lock(key);
+        // The version is vouched for under the lock, so a change of quota will find the key.
+        let (value, outcome) = first_word.admission(cost, now)?.value_and_outcome();
+        let is_plain = keys.stamp() == first_word.version.tag()
+            && keys.forgotten_at() <= now
+            && is_alone()
+            && keys.surely_lacks(key);
+        if !is_plain {
             return None;
         }
-        let keys = tier.table.lock(key);
-        let (params, version) = tier.params.read();
-        let (rule, now): (Bucket, _) = (Bucket::unpack(params.rule)?, self.clock.now());
-        let is_plain = tier.params.quick_version() == Some(version)
-            && keys.stamp() == version.tag()
-            && now <= tier.params.renew_at()
-            && is_alone();
-        if !is_plain || keys.cell(key).is_some() {
-            return None;
+        if keys.is_crowded() || !group.count_key(Attempt::Usual) {
+            keys = self.with_room_made(tier, keys, key.hash, now)?;
         }
-        let shard = &mut TierShard { keys, params, version };
-        let step =
-            Op::check(cost).apply(&rule, version.tag(), first_word(tier, shard, &rule)?, now);
-        let is_tracked = step.receipt.changed()
-            && matches!(self.make_room(shard, key, now, Attempt::Usual), Room::Made);
-        if !is_tracked {
-            return None;
-        }
-        shard.keys.insert(key, step.receipt.after ^ version.tag());
-        Some(Outcome::of(step, params.rule, now))
+        keys.insert(key, value);
+        Some(outcome)
+    }
+
+    /// `None` if there is no room in this shard, or its words are of an earlier rule.
+    #[inline(never)]
+    fn with_room_made<'a>(
+        &self,
+        tier: &Tier,
+        keys: LockedShard<'a>,
+        hash: u64,
+        now: Nanos,
+    ) -> Option<LockedShard<'a>> {
+        let (params, version) = Some(tier.params.read()).filter(|it| it.1.tag() == keys.stamp())?;
+        let mut shard = TierShard { keys, params, version };
+        let room = self.make_room(&mut shard, hash, now, Attempt::Usual);
+        matches!(room, Room::Made).then_some(shard.keys)
     }
 
     /// `None` if the key has turned up or moved, and must be looked up again.
@@ -126,13 +136,13 @@ impl Budgets {
     ) -> Result<Option<Outcome>, Room> {
         let Some(mut state) = self.first_state(tier, shard) else { return Ok(None) };
         // For permits, this tier's limit is not the one beside the table.
-        let params = if self.gives_permits { self.own.read().0 } else { shard.params };
+        let params = if self.gives_permits() { self.own.read().0 } else { shard.params };
         let outcome = state.apply(&params, shard.version.tag(), op, self.now());
         let now = outcome.now;
         if !outcome.changed() {
             return Ok(Some(outcome));
         }
-        Ok(Some(match self.make_room(shard, key, now, attempt) {
+        Ok(Some(match self.make_room(shard, key.hash, now, attempt) {
             Room::Made => {
                 shard.keys.insert(key, self.group().attach((state, 0), shard.version));
                 outcome
@@ -213,7 +223,6 @@ impl Budgets {
 }
 
 /// `None` if the quota has just changed.
-#[inline(always)]
 fn first_word(tier: &Tier, shard: &TierShard<'_>, rule: &impl Rule) -> Option<Word> {
     let value =
         Cell::plain(&tier.params.word).load().filter(|_| tier.params.is_current(shard.version))?;

@@ -5,8 +5,6 @@
 
 use std::sync::Arc;
 
-use crossbeam_utils::CachePadded;
-
 use super::block_table::BlockTable;
 use super::logs::Logs;
 use super::overrides::Overrides;
@@ -40,7 +38,7 @@ pub enum WhenFull {
 }
 
 /// The keys that are under one quota.
-#[repr(C)]
+#[repr(C, align(64))]
 pub(super) struct Tier {
     pub(super) params: VersionedParams,
     pub(super) table: Table,
@@ -48,22 +46,23 @@ pub(super) struct Tier {
 
 /// Its atomics are Relaxed throughout: each is a number that publishes nothing else.
 #[derive(Default)]
+#[repr(C)] // The locks keep the two counts that newcomers write off the lines that checks read.
 pub(super) struct Group {
     pub(super) tiers: Arena<Tier>,
-    /// The keys in all the tiers.
-    pub(super) keys: CachePadded<AtomicUsize>,
     pub(super) max_keys: AtomicUsize,
     when_full: AtomicU8,
-    pub(super) forced_evictions: AtomicU64,
     /// How long a key that runs out is blocked for.
     pub(super) lockout: AtomicU64,
     serial: AtomicU64,
-    pub(super) overrides: Lazy<Box<Overrides>>,
-    pub(super) blocks: Lazy<Box<BlockTable>>,
+    pub(super) overrides: Lazy<Overrides>,
+    pub(super) blocks: Lazy<BlockTable>,
     pub(super) set_aside: SetAside,
-    logs: Lazy<Box<Logs>>,
+    logs: Lazy<Logs>,
     /// Held through each change of a quota or an override, and to merge shards.
     pub(super) changing: Mutex<Upkeep>,
+    /// The keys in all the tiers.
+    pub(super) keys: AtomicUsize,
+    pub(super) forced_evictions: AtomicU64,
     /// The change that shards are being converted for.
     pub(super) change: Mutex<Option<Change>>,
     /// `None` unless there is a walk.
@@ -172,8 +171,8 @@ impl Group {
     }
 
     #[inline]
-    pub(super) fn has_overrides(&self) -> bool {
-        self.overrides.get().is_some_and(|overrides| overrides.were_ever_set())
+    pub(super) fn overrides_in_use(&self) -> Option<&Overrides> {
+        self.overrides.get().filter(|overrides| overrides.were_ever_set())
     }
 
     pub(super) fn has_logs(&self) -> bool {

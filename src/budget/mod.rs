@@ -6,7 +6,7 @@
 //! | `fast` | The fast path: a check on a bucket |
 //! | `budgets`, `word` | The general path, and its CAS loop |
 //! | `group` | What a limiter and its tiers share |
-//! | `first_sight`, `eviction`, `weight`, `upkeep` | Keys that come and go |
+//! | `first_sight`, `room`, `eviction`, `weight`, `upkeep` | Keys that come and go |
 //! | `change`, `set_aside`, `overrides` | Changes of quota |
 //! | `logs`, `blocks`, `block_table`, `stripes` | State that is not in the word |
 //! | `walk`, `restore` | Reading every budget out, and putting saved ones back |
@@ -26,6 +26,7 @@ mod logs;
 mod overrides;
 mod params;
 mod restore;
+mod room;
 mod set_aside;
 mod stripes;
 mod upkeep;
@@ -35,7 +36,7 @@ mod word;
 
 pub(crate) use block_table::Block;
 pub(crate) use budgets::Budgets;
-pub(crate) use fast::{Admission, BucketWord};
+pub(crate) use fast::{Admission, BucketWord, Miss};
 pub use group::WhenFull;
 pub(crate) use restore::TierId;
 pub(crate) use set_aside::Former;

@@ -20,6 +20,7 @@ pub(super) struct Overrides {
 }
 
 /// One key's rule and word. It changes hands as a slot of a table does.
+#[repr(C, align(64))]
 struct Seat {
     params: VersionedParams,
     owner: AtomicU64,

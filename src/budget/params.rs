@@ -4,7 +4,7 @@
 //! Each word is stored XORed with its version's tag, so a CAS that was worked out under an earlier
 //! rule fails once the word has been converted.
 
-use crate::algorithm::{Algorithm, Bucket, MAX_WORD, Pack, Packed, Params, Word};
+use crate::algorithm::{Algorithm, Bucket, MAX_WORD, Pack, Packed, Params, Steady, Word};
 use crate::clock::Clock;
 use crate::sync::{Acquire, AtomicU64, Mutex, MutexGuard, Relaxed, Release, fence, lock, try_lock};
 use crate::time::Nanos;
@@ -78,9 +78,23 @@ impl Version {
     }
 }
 
-/// The first cache line holds all that a check on a bucket reads.
-#[repr(C, align(64))]
+/// The first integer of a packed rule.
+#[derive(Clone, Copy)]
+pub(crate) struct RuleType(u64);
+
+impl RuleType {
+    #[inline(always)]
+    pub(crate) fn is<R: Pack>(self) -> bool {
+        R::unpack([self.0, 0, 0, 0, 0, 0, 0]).is_some()
+    }
+}
+
+/// All that a check on a bucket reads is in the 64 bytes from `word` on.
+#[repr(C)]
 pub(super) struct VersionedParams {
+    /// Its lock is held to write `parts`. It is a cache line long, so it also keeps the rest apart
+    /// from the reference counts of an `Arc`.
+    setting: Mutex<Algorithm>,
     /// A direct limiter's budget or an override's. In a tier, what each new key starts from.
     pub(super) word: AtomicU64,
     version: AtomicU64,
@@ -90,8 +104,6 @@ pub(super) struct VersionedParams {
     pub(super) tsc_scale: u64,
     /// The packed rule without its first integer; then that, the count, the period and the wall offset.
     parts: [AtomicU64; 10],
-    /// Its lock is held to write `parts`.
-    setting: Mutex<Algorithm>,
 }
 
 fn parts_of(params: &Params) -> [u64; 10] {
@@ -127,11 +139,16 @@ impl VersionedParams {
         Version(self.version.load(Acquire))
     }
 
-    /// The version, if a quick path may use it.
+    /// The version, if it has no flags but some of `allowed`.
+    #[inline(always)]
+    pub(super) fn version_with_only(&self, allowed: u8) -> Option<Version> {
+        Some(self.version()).filter(|version| !version.has(!allowed))
+    }
+
+    /// The version, if a quick path for any rule may use it.
     #[inline(always)]
     pub(super) fn quick_version(&self) -> Option<Version> {
-        let slow = Version::GENERAL | Version::CONVERTING | Version::WRITING | Version::STRIPED;
-        Some(self.version()).filter(|version| !version.has(slow))
+        self.version_with_only(Version::OTHER_RULE | Version::OUT_OF_LINE)
     }
 
     /// If so, the rule and words that were read since `version` are whole, and of that version.
@@ -142,21 +159,29 @@ impl VersionedParams {
         self.version.load(Relaxed) == version.0
     }
 
-    /// As much of a bucket as the first cache line holds. `is_current` must vouch for it.
+    /// As much of a bucket as lies beside the word, and its supply, if it began by `now`.
+    /// `is_current` must vouch for them.
     #[inline(always)]
-    pub(super) fn hot_bucket(&self, version: Version) -> Bucket {
+    pub(super) fn hot_bucket(&self, version: Version, now: Nanos) -> Option<(Bucket, u64)> {
+        let origin = self.part(0);
+        if now.wrapping_sub(origin).cast_signed() < 0 {
+            return None;
+        }
         let [shift, fraction, ..] = version.0.to_le_bytes();
-        Bucket::from_hot_parts(
-            shift,
-            fraction,
-            [self.part(0), self.part(1), self.part(2), self.part(3)],
-        )
+        let supply = Steady { origin, multiplier: self.part(1), shift, step: self.part(2) };
+        let supplied = supply.after(now.wrapping_sub(origin));
+        Some((Bucket::from_hot_parts(supply, fraction, self.part(3)), supplied))
     }
 
     /// Whether the rule seems to be an `R`.
     #[inline(always)]
     pub(super) fn is<R: Pack>(&self) -> bool {
-        R::unpack([self.part(6), 0, 0, 0, 0, 0, 0]).is_some()
+        self.rule_type().is::<R>()
+    }
+
+    #[inline(always)]
+    pub(super) fn rule_type(&self) -> RuleType {
+        RuleType(self.part(6))
     }
 
     /// `is_current` must vouch for it.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::budgets::{Budgets, start};
-use super::eviction::Room;
 use super::group::{MAX_UNUSED_TIERS, Moving};
 use super::overrides::Place;
+use super::room::Room;
 use super::set_aside::Former;
 use crate::algorithm::{Account, Algorithm, Params, State};
 use crate::error::ConfigError;
@@ -25,7 +25,9 @@ impl Budgets {
         let mut others = group.tiers.iter().skip(1);
         if let Some(nth) = others.position(|tier| tier.params.read().0.is_same_setting(&wanted)) {
             return Ok(TierId(nth + 1));
-        } else if self.tier.is_none() || self.gives_permits || group.tiers.len() > MAX_UNUSED_TIERS
+        } else if self.tier.is_none()
+            || self.gives_permits()
+            || group.tiers.len() > MAX_UNUSED_TIERS
         {
             return Ok(TierId::default());
         }
@@ -36,7 +38,7 @@ impl Budgets {
 
     /// Comes before the key's account.
     pub(crate) fn restore_former(&self, key: Option<Fingerprint>, former: Former) {
-        if !self.gives_permits {
+        if !self.gives_permits() {
             self.group().set_aside.push(key, former);
         }
     }
@@ -52,7 +54,7 @@ impl Budgets {
     ) {
         let (group, moving) = (self.group(), Moving { params: Arc::clone(params), state, mark: 0 });
         let (key, tier) = match (key, group.tiers.get(tier)) {
-            _ if self.gives_permits => return,
+            _ if self.gives_permits() => return,
             (Some(key), Some(tier))
                 if !moving.account().is_idle(now) || self.has_former(key, now) =>
             {
@@ -70,7 +72,7 @@ impl Budgets {
             }
             home.with_shard(tier, key, |shard| match shard.keys.cell(key) {
                 Some(_) => Ok(()),
-                None => match self.make_room(shard, key, now, attempt) {
+                None => match self.make_room(shard, key.hash, now, attempt) {
                     Room::Made => {
                         let moving = moving.take().expect("room is made once");
                         let moved = group.carry(Some(key), moving, &shard.params, false, now);

@@ -135,7 +135,7 @@ impl Budgets {
 
     /// For a limiter with no keys.
     pub(crate) fn set_striped(&self, is_striped: bool) {
-        if is_striped != self.is_striped() && !self.gives_permits {
+        if is_striped != self.is_striped() && !self.gives_permits() {
             let set = || self.own.set_flags(&self.own.lock(), Version::STRIPED, is_striped);
             self.with_all_back(self.stripes.force(), set);
         }

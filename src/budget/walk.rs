@@ -62,7 +62,7 @@ impl Budgets {
             *lock(&group.moved_during_walk) = Some(Vec::new());
             for tier in group.tiers.iter() {
                 let (params, version) = tier.params.read();
-                let params = if self.gives_permits { self.own.read().0 } else { params };
+                let params = if self.gives_permits() { self.own.read().0 } else { params };
                 tier.table.for_each_shard(|shard| {
                     shard.occupants().for_each(|key, cell| {
                         cell.load().inspect(|&value| {

@@ -1,7 +1,9 @@
 //! How much would be lost by forgetting a key, under each kind of rule.
 
+use std::ops::RangeInclusive;
+
 use super::logs::Logs;
-use crate::algorithm::{Log, LogRule, Rule, Tokens, Word, tokens};
+use crate::algorithm::{AnyRule, Bucket, Log, LogRule, Rule, Tokens, Word, tokens};
 use crate::time::Nanos;
 
 /// How much would be lost by forgetting a key: a class, and an amount within it. It is one integer
@@ -31,75 +33,113 @@ impl Weight {
     }
 }
 
-/// Decides which keys may be evicted. The caller holds the lock of their shard.
+/// Decides which keys may be evicted, at one instant. The caller holds the lock of their shard.
 pub(super) trait EvictionPolicy {
-    fn weigh(&self, word: Word, now: Nanos) -> Weight;
+    fn now(&self) -> Nanos;
+
+    fn weigh(&self, word: Word) -> Weight;
 
     fn idle_at(&self, word: Word) -> Nanos;
 
     /// Runs `remove`, and frees what the word stands for, unless it has become heavier than `weight`.
-    fn evict(
-        &self,
-        _word: Word,
-        _weight: Weight,
-        _now: Nanos,
-        remove: impl FnOnce() -> bool,
-    ) -> bool {
+    #[inline(always)]
+    fn evict(&self, _word: Word, _weight: Weight, remove: impl FnOnce() -> bool) -> bool {
         remove()
     }
 }
 
-impl<R: Rule> EvictionPolicy for R {
-    #[inline(always)]
-    fn weigh(&self, word: Word, now: Nanos) -> Weight {
-        if self.is_idle(word, now) {
+pub(super) struct RulePolicy(pub(super) AnyRule, pub(super) Nanos);
+
+impl EvictionPolicy for RulePolicy {
+    fn now(&self) -> Nanos {
+        self.1
+    }
+
+    #[inline]
+    fn weigh(&self, word: Word) -> Weight {
+        let &Self(ref rule, now) = self;
+        if rule.is_idle(word, now) {
             Weight::IDLE
-        } else if self.gives_permits() {
+        } else if rule.gives_permits() {
             Weight::HOLDS_PERMITS
-        } else if self.remaining(word, now) == 0 {
-            Weight::OUT_OF_BUDGET.by_tokens(self.spent(word, now))
+        } else if rule.remaining(word, now) == 0 {
+            Weight::OUT_OF_BUDGET.by_tokens(rule.spent(word, now))
         } else {
-            Weight::LIGHT.by_tokens(self.spent(word, now))
+            Weight::LIGHT.by_tokens(rule.spent(word, now))
         }
     }
 
     fn idle_at(&self, word: Word) -> Nanos {
-        Rule::idle_at(self, word)
+        self.0.idle_at(word)
     }
 }
 
-pub(super) struct LogPolicy<'a>(pub(super) LogRule, pub(super) &'a Logs);
+/// A bucket's words are in the order of their weights, so each takes two comparisons.
+pub(super) struct BucketPolicy {
+    rule: Bucket,
+    now: Nanos,
+    /// The words that have spent something, and have a token left.
+    light: RangeInclusive<Word>,
+}
+
+impl BucketPolicy {
+    #[inline(always)]
+    pub(super) fn new(rule: Bucket, now: Nanos) -> Self {
+        Self { rule, now, light: rule.partly_spent(now) }
+    }
+}
+
+impl EvictionPolicy for BucketPolicy {
+    fn now(&self) -> Nanos {
+        self.now
+    }
+
+    #[inline(always)]
+    fn weigh(&self, word: Word) -> Weight {
+        let class = if word > *self.light.end() { Weight::OUT_OF_BUDGET } else { Weight::LIGHT };
+        if word < *self.light.start() { Weight::IDLE } else { class.by((word / 4).into()) }
+    }
+
+    #[inline(always)]
+    fn idle_at(&self, word: Word) -> Nanos {
+        self.rule.idle_at(word)
+    }
+}
+
+pub(super) struct LogPolicy<'a> {
+    pub(super) rule: LogRule,
+    pub(super) logs: &'a Logs,
+    pub(super) now: Nanos,
+}
 
 impl LogPolicy<'_> {
-    fn weigh_log(&self, log: &Log, now: Nanos) -> Weight {
-        match log.spent(self.0, now) {
+    fn weigh_log(&self, log: &Log) -> Weight {
+        match log.spent(self.rule, self.now) {
             0 => Weight::IDLE,
-            spent if spent < self.0.limit => Weight::LIGHT.by_tokens(tokens(spent)),
-            _ => Weight::OUT_OF_BUDGET.by_time(log.full_at(self.0)),
+            spent if spent < self.rule.limit => Weight::LIGHT.by_tokens(tokens(spent)),
+            _ => Weight::OUT_OF_BUDGET.by_time(log.full_at(self.rule)),
         }
     }
 }
 
 impl EvictionPolicy for LogPolicy<'_> {
-    fn weigh(&self, index: Word, now: Nanos) -> Weight {
-        self.weigh_log(&self.1.lock(index), now)
+    fn now(&self) -> Nanos {
+        self.now
+    }
+
+    fn weigh(&self, index: Word) -> Weight {
+        self.weigh_log(&self.logs.lock(index))
     }
 
     fn idle_at(&self, index: Word) -> Nanos {
-        self.1.lock(index).full_at(self.0)
+        self.logs.lock(index).full_at(self.rule)
     }
 
-    fn evict(
-        &self,
-        index: Word,
-        weight: Weight,
-        now: Nanos,
-        remove: impl FnOnce() -> bool,
-    ) -> bool {
-        let log = self.1.lock(index);
-        let is_removed = self.weigh_log(&log, now) <= weight && remove();
+    fn evict(&self, index: Word, weight: Weight, remove: impl FnOnce() -> bool) -> bool {
+        let log = self.logs.lock(index);
+        let is_removed = self.weigh_log(&log) <= weight && remove();
         if is_removed {
-            self.1.remove_locked(index, log);
+            self.logs.remove_locked(index, log);
         }
         is_removed
     }

@@ -64,7 +64,7 @@ impl Cached {
 #[inline(always)]
 pub(super) fn is_audit_due() -> bool {
     thread_local!(static REFUSALS: Cell<u8> = const { Cell::new(0) });
-    let refusals = REFUSALS.get().wrapping_add(1);
-    REFUSALS.set(refusals);
-    refusals == 0
+    let count = |refusals: &Cell<u8>| refusals.replace(refusals.get().wrapping_add(1));
+    // Unlike the other ways to a thread's local, `try_with` is always inlined.
+    REFUSALS.try_with(count) == Ok(u8::MAX)
 }

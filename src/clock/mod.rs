@@ -5,7 +5,7 @@ mod manual;
 mod tsc;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use cached::Cached;
@@ -30,9 +30,8 @@ use crate::time::{Nanos, nanos};
 /// assert!(limiter.check().is_err());
 /// ```
 #[derive(Clone)]
-pub struct Clock(Source);
+pub struct Clock(Arc<Source>);
 
-#[derive(Clone)]
 enum Source {
     Tsc(&'static Tsc),
     Cached(Arc<Cached>),
@@ -45,7 +44,7 @@ enum Source {
 impl Clock {
     /// The operating system's monotonic clock.
     pub fn os() -> Self {
-        Self(Source::Os(Instant::now()))
+        Self(Source::Os(Instant::now()).into())
     }
 
     /// The default clock, copied to memory each millisecond by a thread that ends with the last
@@ -60,19 +59,19 @@ impl Clock {
     ///
     /// If the thread cannot be started.
     pub fn cached() -> Self {
-        Self(Source::Cached(Cached::start(Tsc::shared())))
+        Self(Source::Cached(Cached::start(Tsc::shared())).into())
     }
 
     /// Tokio's clock, which `tokio::time::pause` stops and `tokio::time::advance` moves. It is for tests,
     /// and its date starts at the Unix epoch.
     #[cfg(feature = "tokio")]
     pub fn tokio() -> Self {
-        Self(Source::Tokio(tokio::time::Instant::now()))
+        Self(Source::Tokio(tokio::time::Instant::now()).into())
     }
 
     #[inline(always)]
     pub(crate) fn now(&self) -> Nanos {
-        match &self.0 {
+        match &*self.0 {
             Source::Tsc(tsc) => tsc.now(),
             Source::Cached(cached) => cached.now(),
             #[cfg(tickgate_loom)]
@@ -87,7 +86,7 @@ impl Clock {
     /// A reading that is no older than the loads before it.
     #[inline(never)]
     pub(crate) fn fresh(&self) -> Nanos {
-        match &self.0 {
+        match &*self.0 {
             Source::Tsc(tsc) => tsc.fresh(),
             Source::Cached(cached) => cached.fresh(),
             Source::Os(origin) => nanos(origin.elapsed()),
@@ -100,7 +99,7 @@ impl Clock {
     /// What `tsc_now` needs, or zero if this clock cannot be read that way.
     #[inline]
     pub(crate) fn tsc_scale(&self) -> u64 {
-        match &self.0 {
+        match &*self.0 {
             Source::Tsc(tsc) if raw::HAS_TICKS => tsc.wide_scale(),
             _ => 0,
         }
@@ -119,7 +118,7 @@ impl Clock {
             let unix = nanos(wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
             (after.wrapping_sub(before), unix.wrapping_sub(after).cast_signed())
         };
-        match &self.0 {
+        match &*self.0 {
             Source::Manual(manual) => manual.start().cast_signed(),
             #[cfg(feature = "tokio")]
             Source::Tokio(_) => 0,
@@ -138,7 +137,7 @@ impl Clock {
     /// the request would pass that much later.
     #[inline(always)]
     pub(crate) fn needs_fresh_reading(&self, fits_after: impl Fn(Nanos) -> bool) -> bool {
-        match &self.0 {
+        match &*self.0 {
             Source::Tsc(_) => fits_after(tsc::MAX_LAG),
             Source::Cached(_) => Self::doubts_cached(fits_after),
             // A model's clock stands in for the counter.
@@ -149,7 +148,7 @@ impl Clock {
     /// `now`, if this is the cached clock.
     #[inline(always)]
     pub(crate) fn cached_now(&self) -> Option<Nanos> {
-        if let Source::Cached(cached) = &self.0 { Some(cached.now()) } else { None }
+        if let Source::Cached(cached) = &*self.0 { Some(cached.now()) } else { None }
     }
 
     /// `needs_fresh_reading`, for the cached clock.
@@ -160,7 +159,7 @@ impl Clock {
 
     /// Tells the clock that `reading` went into a budget, where other cores will meet it.
     pub(crate) fn used(&self, reading: Nanos) {
-        if let Source::Tsc(tsc) = &self.0 {
+        if let Source::Tsc(tsc) = &*self.0 {
             tsc.mark(reading);
         }
     }
@@ -168,17 +167,16 @@ impl Clock {
     /// Whether a reading of one is sure to be a reading of the other.
     #[inline(always)]
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        match (&self.0, &other.0) {
-            (Source::Tsc(_), Source::Tsc(_)) => true,
-            (Source::Cached(a), Source::Cached(b)) => Arc::ptr_eq(a, b),
-            (Source::Manual(a), Source::Manual(b)) => a.is_same(b),
-            _ => false,
-        }
+        Arc::ptr_eq(&self.0, &other.0)
+            || self
+                .as_manual()
+                .zip(other.as_manual())
+                .is_some_and(|(own, other)| own.is_same(other))
     }
 
     /// The clock itself, if it moves only when told to. Timers are then of no use.
     pub(crate) fn as_manual(&self) -> Option<&ManualClock> {
-        match &self.0 {
+        match &*self.0 {
             Source::Manual(manual) => Some(manual),
             _ => None,
         }
@@ -188,7 +186,7 @@ impl Clock {
     /// no more, so that a stalled process does not let its whole queue out at once. A test's clock
     /// stands for every instant that it skips.
     pub(crate) fn catch_up(&self) -> Nanos {
-        match &self.0 {
+        match &*self.0 {
             Source::Tsc(_) | Source::Cached(_) | Source::Os(_) => nanos(Duration::from_millis(20)),
             _ => Nanos::MAX,
         }
@@ -198,20 +196,21 @@ impl Clock {
 impl Default for Clock {
     /// The first call in a process calibrates the counter, which takes up to 200 ms.
     fn default() -> Self {
-        Self(Source::Tsc(Tsc::shared()))
+        static SHARED: LazyLock<Clock> = LazyLock::new(|| Clock(Source::Tsc(Tsc::shared()).into()));
+        SHARED.clone()
     }
 }
 
 impl From<ManualClock> for Clock {
     fn from(manual: ManualClock) -> Self {
-        Self(Source::Manual(manual))
+        Self(Source::Manual(manual).into())
     }
 }
 
 /// Names the source in use: `Clock(tsc)`, or `Clock(os)` once the OS clock has taken over.
 impl fmt::Debug for Clock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let source = match &self.0 {
+        let source = match &*self.0 {
             Source::Tsc(tsc) if tsc.is_trusted() => "tsc",
             Source::Tsc(_) | Source::Os(_) => "os",
             Source::Cached(_) => "cached",

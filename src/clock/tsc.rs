@@ -157,7 +157,7 @@ mod tests {
     use crate::{CircuitBreaker, KeyedLimiter, Limiter, Quota};
 
     fn clock_on(counter: quanta::Clock, trusted: bool) -> Clock {
-        Clock(Source::Tsc(Box::leak(Box::new(Tsc::new(counter, trusted)))))
+        Clock(Source::Tsc(Box::leak(Box::new(Tsc::new(counter, trusted)))).into())
     }
 
     #[test]

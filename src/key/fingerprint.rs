@@ -6,7 +6,6 @@
 use std::array;
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::sync::{Arc, LazyLock};
 
 use ahash::RandomState;
 use xxhash_rust::xxh3::xxh3_128_with_secret;
@@ -62,12 +61,6 @@ impl Seeds {
         // A model must take the same path each time that it runs.
         let source = if MODEL { RandomState::with_seeds(1, 2, 3, 4) } else { RandomState::new() };
         Self::from_bytes(&array::from_fn(|nth| source.hash_one(nth) as u8))
-    }
-
-    /// For a limiter that has no keys.
-    pub(crate) fn unused() -> Arc<Self> {
-        static UNUSED: LazyLock<Arc<Seeds>> = LazyLock::new(|| Arc::new(Seeds::new()));
-        Arc::clone(&UNUSED)
     }
 
     pub(crate) fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {

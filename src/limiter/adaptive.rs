@@ -8,7 +8,7 @@ use crate::sync::{AtomicU8, Lazy, Mutex, Relaxed, lock, try_lock};
 
 /// Takes no memory until the limit is first made adaptive.
 #[derive(Default)]
-pub(super) struct Adaptive(Lazy<Box<State>>);
+pub(super) struct Adaptive(Lazy<State>);
 
 #[derive(Default)]
 struct State {

@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use super::answers::{Allowed, Budget, Denied};
 use super::inner::LimiterInner;
-use crate::algorithm::{
-    Bucket, InFlight, Op, Outcome, Ramp, Reason, Receipt, Rule, TwoWindows, Verdict,
-};
-use crate::key::{Fingerprint, Width};
+use crate::algorithm::{Bucket, InFlight, Op, Outcome, Reason, Receipt, Rule, Verdict};
+use crate::key::Fingerprint;
 use crate::raw::cold;
 use crate::time::Nanos;
 use crate::wait::{Demand, Target};
@@ -20,77 +18,14 @@ pub(crate) struct BudgetRef<'a> {
 }
 
 impl<'a> BudgetRef<'a> {
-    /// Only the fast path is inlined into the caller. The rest is one call away.
     #[inline(always)]
     pub(crate) fn check(self, cost: u64) -> Result<Allowed, Denied> {
-        match self.inner.budgets.check_inline(self.key, cost) {
-            Some(outcome) => self.inner.reporting.answer_uncounted(outcome.verdict),
-            None => {
-                cold();
-                if self.key.is_none()
-                    && let Some(outcome) = self.inner.budgets.check_cached(cost)
-                {
-                    return self.inner.reporting.answer(outcome.verdict);
-                }
-                self.check_out_of_line(cost)
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn check_out_of_line(self, cost: u64) -> Result<Allowed, Denied> {
-        let Some(Fingerprint { hash, rest, width }) = self.key else {
-            let is_striped = self.inner.budgets.is_striped();
-            return if is_striped {
-                check_striped(self.inner, cost)
-            } else {
-                check_direct(self.inner, cost)
-            };
-        };
-        match width {
-            Width::Narrow => check_key::<{ Width::Narrow as usize }>(self.inner, hash, 0, cost),
-            Width::Digest => check_key::<{ Width::Digest as usize }>(self.inner, hash, rest, cost),
-            Width::Wide => check_key::<{ Width::Wide as usize }>(self.inner, hash, rest, cost),
-        }
-    }
-
-    /// Tries the CAS loop with each common rule as a constant, which is up to twice as fast as `run`.
-    #[inline(always)]
-    fn check_the_rest(self, cost: u64) -> Result<Allowed, Denied> {
-        let (op, budgets, reporting) =
-            (Op::check(cost), &self.inner.budgets, &self.inner.reporting);
-        if cost == 0 {
-            Ok(Allowed(self.cold_copy().peek().0))
-        } else if let Some(outcome) = budgets.check_bucket(self.key, cost) {
-            reporting.answer(outcome.verdict)
-        } else if let Some(outcome) = self.try_run::<TwoWindows>(op) {
-            reporting.answer(outcome.verdict)
-        } else if let Some(outcome) = self.try_run::<Ramp>(op) {
-            reporting.answer(outcome.verdict)
-        } else if let Some(outcome) = budgets.try_log(self.key, cost) {
-            reporting.answer(outcome.verdict)
-        } else if let Some(outcome) = self.try_calendar(op) {
-            reporting.answer(outcome.verdict)
-        } else if self.gives_permits() {
-            reporting.answer(self.cold_copy().needs_permit().verdict)
-        } else {
-            // Made anew, since an op whose address is taken is no longer a constant above.
-            reporting.answer(self.cold_copy().run(Op::check(cost)).verdict)
-        }
+        self.inner.check(self.key, cost)
     }
 
     #[inline(always)]
     pub(crate) fn try_run<R: Rule>(self, op: Op) -> Option<Outcome> {
-        self.inner.budgets.try_run::<R>(self.key, op)
-    }
-
-    #[inline(always)]
-    #[cfg_attr(not(feature = "calendar"), expect(unused_variables))]
-    fn try_calendar(self, op: Op) -> Option<Outcome> {
-        #[cfg(feature = "calendar")]
-        return self.try_run::<crate::algorithm::CalendarWindow>(op);
-        #[cfg(not(feature = "calendar"))]
-        None
+        self.inner.budgets.try_run::<R>(self.key, op).ok()
     }
 
     #[inline]
@@ -118,14 +53,16 @@ impl<'a> BudgetRef<'a> {
     /// Runs an op that spends `cost` and returns no permit, which a concurrency limit must refuse.
     #[inline]
     pub(crate) fn run_on_rate(self, cost: u64, op: Op) -> Outcome {
-        if self.gives_permits() && cost > 0 { self.needs_permit() } else { self.run_soon(op) }
+        if self.gives_permits() && cost > 0 {
+            self.inner.needs_permit(self.key)
+        } else {
+            self.run_soon(op)
+        }
     }
 
-    /// The verdict as the caller is to see it. A cost of zero only looks, and is not counted.
     #[inline(always)]
     pub(crate) fn answer(self, verdict: Verdict, cost: u64) -> Result<Allowed, Denied> {
-        let reporting = &self.inner.reporting;
-        if cost == 0 { Ok(Allowed(reporting.named(verdict))) } else { reporting.answer(verdict) }
+        self.inner.answer(verdict, cost)
     }
 
     pub(crate) fn demand(self, id: usize, cost: u64, max_wait: Nanos) -> Demand<'a> {
@@ -135,11 +72,6 @@ impl<'a> BudgetRef<'a> {
 
     pub(crate) fn target(self) -> Target<'a> {
         self.inner.target(self.key)
-    }
-
-    #[cold]
-    pub(crate) fn needs_permit(self) -> Outcome {
-        Outcome::untouched(Verdict::refused(Reason::NeedsPermit, self.peek().limit(), None), 0)
     }
 
     #[inline(always)]
@@ -217,37 +149,4 @@ impl<'a> BudgetRef<'a> {
     pub(crate) fn now(self) -> Nanos {
         self.inner.budgets.now()
     }
-}
-
-// One copy for each shape of key, so that the key travels in registers and its width is a constant.
-
-#[cold]
-#[inline(never)]
-fn check_direct(inner: &Arc<LimiterInner>, cost: u64) -> Result<Allowed, Denied> {
-    BudgetRef { inner, key: None }.check_the_rest(cost)
-}
-
-#[cold]
-#[inline(never)]
-fn check_striped(inner: &Arc<LimiterInner>, cost: u64) -> Result<Allowed, Denied> {
-    #[inline(never)]
-    fn past_stripe(inner: &Arc<LimiterInner>, cost: u64) -> Result<Allowed, Denied> {
-        BudgetRef { inner, key: None }.answer(inner.budgets.check_past_stripe(cost).verdict, cost)
-    }
-    match inner.budgets.spend_from_stripe(cost) {
-        Some(outcome) => inner.reporting.answer(outcome.verdict),
-        None => past_stripe(inner, cost),
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn check_key<const WIDTH: usize>(
-    inner: &Arc<LimiterInner>,
-    hash: u64,
-    rest: u64,
-    cost: u64,
-) -> Result<Allowed, Denied> {
-    BudgetRef { inner, key: Some(Fingerprint { hash, rest, width: Width::ALL[WIDTH] }) }
-        .check_the_rest(cost)
 }

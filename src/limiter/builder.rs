@@ -218,12 +218,16 @@ impl<L> Builder<L> {
         let saved = saved.filter(|saved| saved.seeds.is_some() == self.keys.is_some());
         saved.map(|saved| saved.restore(&budgets)).transpose()?;
         budgets.set_striped(self.is_striped);
-        let seeds = saved.and_then(|saved| saved.seeds.clone());
-        let seeds =
-            self.keys.map_or_else(Seeds::unused, |_| seeds.unwrap_or_else(|| Seeds::new().into()));
-        let texts = self.remembers_keys.then(Arc::default);
+        let saved_seeds = saved.and_then(|saved| saved.seeds.clone());
+        let seeds = self.keys.map(|_| saved_seeds.unwrap_or_else(Seeds::new));
         let reporting = Reporting::new(keep_name(self.name)?, self.shadow, self.counted);
-        Ok((self.wrap)(LimiterInner::new(budgets, reporting, seeds, texts, state_file)))
+        Ok((self.wrap)(LimiterInner::new(
+            budgets,
+            reporting,
+            seeds,
+            self.remembers_keys,
+            state_file,
+        )))
     }
 }
 

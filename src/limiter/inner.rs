@@ -1,6 +1,6 @@
 //! What all clones of a limiter share, and the changes that apply to the whole of it.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use super::adaptive::Adaptive;
 #[cfg(feature = "metrics")]
@@ -13,44 +13,58 @@ use crate::budget::Budgets;
 use crate::error::ConfigError;
 use crate::key::{AsKey, Fingerprint, Seeds};
 use crate::quota::Quota;
-use crate::sync::{Mutex, lock};
+use crate::sync::{MODEL, Mutex, lock};
 use crate::wait::{Target, WaitQueues};
 
 /// A limiter, or one tier of it.
 #[repr(C)]
 pub(crate) struct LimiterInner {
     pub(crate) budgets: Budgets,
-    pub(crate) seeds: Arc<Seeds>,
+    pub(super) common: Arc<Common>,
     pub(crate) reporting: Reporting,
     pub(crate) queues: WaitQueues,
+}
+
+/// What a limiter has in common with its tiers. A limiter with no keys, permits or state file has no
+/// use for it, so all of those share one.
+pub(super) struct Common {
+    seeds: Seeds,
+    pub(super) texts: Option<Box<KeyTexts>>,
     pub(super) adaptive: Adaptive,
-    pub(super) texts: Option<Arc<KeyTexts>>,
-    pub(super) state_file: Option<Arc<StateFile>>,
+    state_file: Option<Arc<StateFile>>,
     /// A keyed limiter and its tiers. Its lock is held to add one, and to change shadow mode.
-    tiers: Option<Arc<Mutex<Vec<Weak<Self>>>>>,
+    tiers: Option<Mutex<Vec<Weak<LimiterInner>>>>,
+}
+
+impl Common {
+    fn unused() -> Self {
+        let (seeds, adaptive) = (Seeds::new(), Adaptive::default());
+        Self { seeds, texts: None, adaptive, state_file: None, tiers: None }
+    }
 }
 
 impl LimiterInner {
+    /// `seeds` are for a limiter with keys.
     pub(super) fn new(
         budgets: Budgets,
         reporting: Reporting,
-        seeds: Arc<Seeds>,
-        texts: Option<Arc<KeyTexts>>,
+        seeds: Option<Seeds>,
+        remembers_keys: bool,
         state_file: Option<Arc<StateFile>>,
     ) -> Arc<Self> {
-        let adaptive = Adaptive::new(&budgets);
+        static UNUSED: LazyLock<Arc<Common>> = LazyLock::new(|| Common::unused().into());
+        // A model's locks cannot outlive one of its runs.
+        let needs_own = seeds.is_some() || budgets.gives_permits() || state_file.is_some() || MODEL;
         let inner = Arc::new_cyclic(|this| {
-            let tiers = budgets.is_keyed().then(|| Arc::new(Mutex::new(vec![Weak::clone(this)])));
-            Self {
-                budgets,
-                seeds,
-                reporting,
-                queues: WaitQueues::default(),
-                adaptive,
-                texts,
+            let own = || Common {
+                tiers: seeds.is_some().then(|| Mutex::new(vec![Weak::clone(this)])),
+                seeds: seeds.unwrap_or_else(Seeds::new),
+                texts: remembers_keys.then(Box::default),
+                adaptive: Adaptive::new(&budgets),
                 state_file,
-                tiers,
-            }
+            };
+            let common = if needs_own { Arc::new(own()) } else { Arc::clone(&UNUSED) };
+            Self { budgets, common, reporting, queues: WaitQueues::default() }
         });
         #[cfg(feature = "metrics")]
         inner.reporting.set_gauges(|| inner.gauges());
@@ -59,27 +73,28 @@ impl LimiterInner {
 
     /// A tier lasts as long as this reference. Its keys keep what they spent.
     pub(crate) fn new_tier(&self, setting: Algorithm) -> Result<Arc<Self>, ConfigError> {
-        let tiers = self.tiers.as_ref().expect("only a keyed limiter is given tiers");
+        let tiers = self.common.tiers.as_ref().expect("only a keyed limiter is given tiers");
         let mut members = lock(tiers);
         let tier = Arc::new(Self {
             budgets: self.budgets.new_tier(self.budgets.resolve(setting)?)?,
-            seeds: Arc::clone(&self.seeds),
+            common: Arc::clone(&self.common),
             reporting: self.reporting.twin(),
             queues: self.queues.share(),
-            adaptive: Adaptive::default(),
-            texts: self.texts.clone(),
-            state_file: self.state_file.clone(),
-            tiers: Some(Arc::clone(tiers)),
         });
         members.retain(|member| member.strong_count() > 0);
         members.push(Arc::downgrade(&tier));
         Ok(tier)
     }
 
+    #[inline(always)]
+    pub(crate) fn seeds(&self) -> &Seeds {
+        &self.common.seeds
+    }
+
     /// The key's fingerprint. It also remembers the key's text, if it is to.
     #[inline(always)]
     pub(crate) fn fingerprint<K, Form: AsKey<K>>(&self, key: &Form) -> Fingerprint {
-        let fingerprint = key.fingerprint(&self.seeds);
+        let fingerprint = key.fingerprint(self.seeds());
         if Form::KEY_BITS.is_none() {
             self.remember(fingerprint, |text| key.write_text(text));
         }
@@ -89,7 +104,7 @@ impl LimiterInner {
     /// If the limiter remembers keys, has `write` give this one's text, unless it is known.
     #[inline(always)]
     pub(crate) fn remember(&self, key: Fingerprint, write: impl Fn(&mut String)) {
-        if let Some(texts) = &self.texts {
+        if let Some(texts) = &self.common.texts {
             crate::raw::cold();
             texts.remember(&self.budgets, key, &write);
         }
@@ -97,12 +112,12 @@ impl LimiterInner {
 
     pub(super) fn save(&self) -> std::io::Result<()> {
         let missing = || std::io::Error::other("the limiter was built with no `state_file`");
-        self.state_file.as_ref().ok_or_else(missing)?.save([self.to_save("")])
+        self.common.state_file.as_ref().ok_or_else(missing)?.save([self.to_save("")])
     }
 
     pub(crate) fn to_save<'a>(&'a self, name: &'a str) -> LiveLimit<'a> {
         let is_shadow = self.reporting.is_shadow();
-        LiveLimit { name, budgets: &self.budgets, seeds: &self.seeds, is_shadow }
+        LiveLimit { name, budgets: &self.budgets, seeds: self.seeds(), is_shadow }
     }
 
     pub(crate) fn algorithm(&self) -> Algorithm {
@@ -120,7 +135,7 @@ impl LimiterInner {
     pub(crate) fn reconfigure(&self, setting: Algorithm) -> Result<(), ConfigError> {
         self.queues.around_change(self.target(None), .., || {
             if self.budgets.gives_permits() {
-                self.adaptive.reconfigure(&self.budgets, setting)
+                self.common.adaptive.reconfigure(&self.budgets, setting)
             } else {
                 self.budgets.reconfigure(setting)
             }
@@ -145,7 +160,7 @@ impl LimiterInner {
     }
 
     pub(crate) fn set_shadow(&self, shadow: bool) {
-        let members = self.tiers.as_deref().map(lock);
+        let members = self.common.tiers.as_ref().map(lock);
         // Nobody was made to wait, so reservations may have run far ahead.
         if self.reporting.is_shadow() && !shadow {
             self.budgets.forgive_debt();
@@ -158,12 +173,9 @@ impl LimiterInner {
 
     /// The heap that the limiter holds, with its tiers.
     pub(crate) fn bytes(&self) -> usize {
-        let tiers = self.tiers.as_deref().map_or(1, |tiers| lock(tiers).len());
-        let texts = self.texts.as_ref().map_or(0, |texts| texts.bytes());
-        tiers * (align_of::<Self>() + size_of::<Self>())
-            + texts
-            + size_of::<Seeds>()
-            + self.budgets.bytes()
+        let tiers = self.common.tiers.as_ref().map_or(1, |tiers| lock(tiers).len());
+        let texts = self.common.texts.as_ref().map_or(0, |texts| texts.bytes());
+        tiers * size_of::<Self>() + texts + size_of::<Common>() + self.budgets.bytes()
     }
 }
 

@@ -87,12 +87,12 @@ impl<K> KeyedLimiter<K> {
         key: impl AsKey<K>,
         setting: impl Into<Algorithm>,
     ) -> Result<(), ConfigError> {
-        self.inner.set_override(key.fingerprint(&self.inner.seeds), setting.into())
+        self.inner.set_override(key.fingerprint(self.inner.seeds()), setting.into())
     }
 
     /// Returns a key to this limiter's quota, with what it has spent. Tells if it had an override.
     pub fn remove_override(&self, key: impl AsKey<K>) -> bool {
-        self.inner.remove_override(key.fingerprint(&self.inner.seeds))
+        self.inner.remove_override(key.fingerprint(self.inner.seeds()))
     }
 
     /// Adds a named tier, such as a plan, or changes its quota live.

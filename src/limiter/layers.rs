@@ -88,7 +88,7 @@ impl<'a> Ask<'a> {
 
 impl fmt::Debug for Ask<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.budget.inner.reporting.name;
+        let name = self.budget.inner.reporting.name();
         f.debug_struct("Ask").field("name", &name).field("cost", &self.cost).finish_non_exhaustive()
     }
 }

@@ -9,6 +9,7 @@ mod budget_ref;
 mod builder;
 mod capacity;
 mod charge;
+mod check;
 mod controller;
 #[cfg(feature = "metrics")]
 mod counters;

@@ -80,8 +80,8 @@ pub(crate) struct Held {
 
 thread_local! {
     /// The reference that this thread's last permit had, for its next. Counting one up and down
-    /// costs as much as the permit itself. Only for a limiter with no keys, which is about a
-    /// kilobyte to keep alive.
+    /// costs as much as the permit itself. Only for a limiter with no keys, which is about 600
+    /// bytes to keep alive.
     static SPARE: Cell<Option<Arc<LimiterInner>>> = const { Cell::new(None) };
 }
 
@@ -98,7 +98,7 @@ impl Held {
             Some(spare) if Arc::ptr_eq(&spare, budget.inner) => spare,
             _ => Arc::clone(budget.inner),
         };
-        let sample = inner.adaptive.is_on().then(|| Sample {
+        let sample = inner.common.adaptive.is_on().then(|| Sample {
             taken_at: inner.budgets.clock().now(),
             in_flight: receipt.after,
             has_failed: false,
@@ -119,7 +119,7 @@ impl Drop for Held {
         let Some(inner) = self.inner.take() else { return };
         if let Some(sample) = self.sample {
             // Before the release, which serves the waiters under the new limit.
-            inner.adaptive.record(&inner.budgets, sample);
+            inner.common.adaptive.record(&inner.budgets, sample);
         }
         if self.key.is_some() || MODEL {
             return BudgetRef { inner: &inner, key: self.key }.release(self.count);

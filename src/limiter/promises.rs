@@ -67,7 +67,7 @@ fn in_each_keyed_place<K: AsKey<K>>(
         }
         let inner =
             if place == "under a tier" { &users.tier("pro").unwrap().inner } else { &users.inner };
-        let budget = BudgetRef { inner, key: Some(key(0).fingerprint(&inner.seeds)) };
+        let budget = BudgetRef { inner, key: Some(key(0).fingerprint(inner.seeds())) };
         drop(Permit::try_new(budget, 1).unwrap());
         budget.reset();
         test(budget, &clock, place);

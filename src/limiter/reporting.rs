@@ -1,6 +1,5 @@
 //! What surrounds a decision without changing the accounts: a name, shadow mode and metrics.
 
-#[cfg(feature = "metrics")]
 use std::sync::Arc;
 
 use super::answers::{Allowed, Denied};
@@ -10,11 +9,16 @@ use crate::algorithm::{Reason, Verdict};
 use crate::sync::{AtomicU8, Relaxed};
 
 pub(crate) struct Reporting {
-    pub(crate) name: &'static str,
+    /// `None` for a limit with no name.
+    label: Option<Arc<Label>>,
     /// Relaxed: it publishes nothing else.
     shadow: AtomicU8,
+}
+
+struct Label {
+    name: &'static str,
     #[cfg(feature = "metrics")]
-    counters: Option<Arc<Counters>>,
+    counters: Option<Box<Counters>>,
 }
 
 /// A counter cannot be left half changed, and a feature must not take this away from a limiter.
@@ -24,22 +28,26 @@ impl std::panic::UnwindSafe for Reporting {}
 impl Reporting {
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub(crate) fn new(name: &'static str, shadow: bool, counted: bool) -> Self {
-        Self {
+        let label = || Label {
             name,
-            shadow: AtomicU8::new(shadow.into()),
             #[cfg(feature = "metrics")]
-            counters: counted.then(Arc::default),
+            counters: counted.then(Box::default),
+        };
+        Self {
+            label: (!name.is_empty()).then(|| label().into()),
+            shadow: AtomicU8::new(shadow.into()),
         }
     }
 
     /// The same settings and metrics, for a tier.
     pub(crate) fn twin(&self) -> Self {
-        Self {
-            name: self.name,
-            shadow: AtomicU8::new(self.is_shadow().into()),
-            #[cfg(feature = "metrics")]
-            counters: self.counters.clone(),
-        }
+        Self { label: self.label.clone(), shadow: AtomicU8::new(self.is_shadow().into()) }
+    }
+
+    /// Empty if it has none.
+    #[inline(always)]
+    pub(crate) fn name(&self) -> &'static str {
+        self.label.as_ref().map_or("", |label| label.name)
     }
 
     #[inline(always)]
@@ -53,7 +61,7 @@ impl Reporting {
 
     #[inline(always)]
     pub(crate) fn named(&self, verdict: Verdict) -> Verdict {
-        Verdict { name: self.name, ..verdict }
+        Verdict { name: self.name(), ..verdict }
     }
 
     /// Counts the decision, and gives it as the caller is to see it.
@@ -78,15 +86,21 @@ impl Reporting {
     #[inline(always)]
     pub(crate) fn count(&self, refusal: Option<Reason>) {
         #[cfg(feature = "metrics")]
-        if let Some(counters) = &self.counters {
-            counters.count(self.name, refusal, self.is_shadow());
+        if let Some(counters) = self.counters() {
+            counters.count(self.name(), refusal, self.is_shadow());
         }
+    }
+
+    #[cfg(feature = "metrics")]
+    #[inline(always)]
+    fn counters(&self) -> Option<&Counters> {
+        self.label.as_ref()?.counters.as_deref()
     }
 
     /// Sets what is published from the first decision on, if this limit is counted.
     #[cfg(feature = "metrics")]
     pub(crate) fn set_gauges(&self, gauges: impl FnOnce() -> Vec<Gauge>) {
-        if let Some(counters) = &self.counters {
+        if let Some(counters) = self.counters() {
             *crate::sync::lock(&counters.gauges) = gauges();
         }
     }

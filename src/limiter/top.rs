@@ -54,7 +54,7 @@ impl<K: AsKey<K>> KeyedLimiter<K> {
     /// # Ok::<(), tickgate::Denied>(())
     /// ```
     pub fn top(&self, count: usize) -> Vec<TopKey<K>> {
-        let seeds = &self.inner.seeds;
+        let seeds = self.inner.seeds();
         self.inner.top(count, |fingerprint, text| {
             let key = K::key_of(fingerprint, seeds, text.as_deref());
             // A text that was cut short stands for another key.
@@ -77,7 +77,7 @@ impl LimiterInner {
         identify: impl Fn(Fingerprint, Option<Box<str>>) -> (Option<K>, Option<Box<str>>),
     ) -> Vec<TopKey<K>> {
         let top_key = |(fingerprint, verdict, is_blocked)| {
-            let text = self.texts.as_ref().and_then(|texts| texts.get(fingerprint));
+            let text = self.common.texts.as_ref().and_then(|texts| texts.get(fingerprint));
             let (key, text) = identify(fingerprint, text);
             TopKey { key, text, budget: Budget(self.reporting.named(verdict)), is_blocked }
         };

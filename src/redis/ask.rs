@@ -284,7 +284,7 @@ impl<'a> SharedAsk<'a> {
 impl fmt::Debug for SharedAsk<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SharedAsk")
-            .field("name", &self.limit().reporting.name)
+            .field("name", &self.limit().reporting.name())
             .field("cost", &self.cost)
             .finish_non_exhaustive()
     }

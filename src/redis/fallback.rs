@@ -28,7 +28,8 @@ pub(super) fn degraded(limit: &Limit, verdict: Verdict) -> Verdict {
     limit.connection.degraded.fetch_add(1, Relaxed);
     #[cfg(feature = "metrics")]
     if limit.is_counted {
-        metrics::counter!("tickgate_degraded_total", "limit" => limit.reporting.name).increment(1);
+        metrics::counter!("tickgate_degraded_total", "limit" => limit.reporting.name())
+            .increment(1);
     }
     verdict.degraded()
 }

@@ -293,7 +293,7 @@ async fn wait_alone(ask: &mut [SharedAsk<'_>; 1], max_wait: Duration) -> Result<
 impl fmt::Debug for SharedLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SharedLimiter")
-            .field("name", &self.limit().reporting.name)
+            .field("name", &self.limit().reporting.name())
             .field("quota", &self.tier.plan.load().algorithm.quota)
             .field("redis", &self.limit().connection.address().shown)
             .finish_non_exhaustive()

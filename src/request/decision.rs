@@ -98,7 +98,7 @@ impl Asks<'_> {
                 _ => limit.find_key(client, &mut buffer).ok().flatten(),
             };
             let decision = Decision {
-                limit: reporting.name,
+                limit: reporting.name(),
                 key: key.unwrap_or(RequestKey::Unknown),
                 answer: match answer {
                     Answer::Known(verdict) => Answer::Known(reporting.named(verdict)),
@@ -139,7 +139,7 @@ impl Asks<'_> {
 /// An ask keeps only that it was refused. Unless the request's answer is its own, it is asked again.
 fn refusal_of(ask: &Ask<'_>, result: &Result<Summary, Denied>) -> Verdict {
     let told = result.as_ref().map_or_else(|denied| Some(denied.0), |summary| summary.shadowed);
-    let name = ask.budget.inner.reporting.name;
+    let name = ask.budget.inner.reporting.name();
     told.filter(|told| !name.is_empty() && told.name == name).unwrap_or_else(|| {
         match ask.budget.run_soon(Op::look(ask.cost)).verdict {
             verdict if verdict.refusal.is_some() => verdict,

@@ -194,7 +194,7 @@ impl Policy {
     pub(super) fn named(name: &str, asks: &Asks<'_>) -> Self {
         // Two empty strings compare slowly: `memcmp` trips on their dangling pointers.
         let is_it = |other: &str| if name.is_empty() { other.is_empty() } else { other == name };
-        let local = asks.local.iter().filter(|ask| is_it(ask.budget.inner.reporting.name));
+        let local = asks.local.iter().filter(|ask| is_it(ask.budget.inner.reporting.name()));
         let named = local.map(|ask| Self::of(ask.budget));
         #[cfg(feature = "redis")]
         let named = {

@@ -44,10 +44,10 @@ impl Local {
         let inner = self.in_tier(tier);
         let key = match key {
             RequestKey::Everyone | RequestKey::Unknown => None,
-            RequestKey::Address(address) => Some(address.to_fingerprint(&inner.seeds)),
+            RequestKey::Address(address) => Some(address.to_fingerprint(inner.seeds())),
             RequestKey::Text(text) => Some(inner.fingerprint::<String, _>(&&**text)),
             RequestKey::Missing(address) => {
-                let fingerprint = missing(&inner.seeds, *address);
+                let fingerprint = missing(inner.seeds(), *address);
                 inner.remember(fingerprint, |text| *text = key.to_string());
                 Some(fingerprint)
             }
@@ -58,7 +58,7 @@ impl Local {
     /// The heaviest keys of a limiter that only `budget` has given keys to.
     pub(crate) fn top(&self, count: usize) -> Vec<TopKey<RequestKey<'static>>> {
         self.inner.top(count, |fingerprint, text| {
-            if let Some(address) = self.inner.seeds.exact_address(fingerprint) {
+            if let Some(address) = self.inner.seeds().exact_address(fingerprint) {
                 return (Some(address.into()), Some(address.to_string().into()));
             }
             let Some(text) = text else { return (None, None) };
@@ -66,8 +66,10 @@ impl Local {
                 text.rsplit(' ').next().and_then(|last| last.parse().ok()).map(RequestKey::Missing);
             // A text that was cut short is neither.
             let is_it = |key: &RequestKey<'_>| match key {
-                RequestKey::Missing(address) => missing(&self.inner.seeds, *address) == fingerprint,
-                _ => AsKey::<String>::fingerprint(&&*text, &self.inner.seeds) == fingerprint,
+                RequestKey::Missing(address) => {
+                    missing(self.inner.seeds(), *address) == fingerprint
+                }
+                _ => AsKey::<String>::fingerprint(&&*text, self.inner.seeds()) == fingerprint,
             };
             (as_missing.into_iter().chain([text.to_string().into()]).find(is_it), Some(text))
         })

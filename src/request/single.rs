@@ -45,7 +45,7 @@ impl SingleRate {
         let address = prefixes.group(addressing.client(message.peer()?, message));
         Some(BudgetRef {
             inner: &self.inner,
-            key: Some(address.ip().to_fingerprint(&self.inner.seeds)),
+            key: Some(address.ip().to_fingerprint(self.inner.seeds())),
         })
     }
 }

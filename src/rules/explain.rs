@@ -41,7 +41,7 @@ impl Rules {
         let set = self.resource(resource)?;
         set.require_route(caller)?;
         let explain = |(limit, key): (&std::sync::Arc<RequestLimit>, _)| Explanation {
-            limit: limit.store.reporting().name.to_string(),
+            limit: limit.store.reporting().name().to_string(),
             quota: limit.store.algorithm().quota,
             is_concurrency: limit.store.gives_permits(),
             key,

@@ -50,9 +50,15 @@ impl<'a> Cell<'a> {
     /// which could otherwise pair the last key's word with this key's name.
     #[inline(always)]
     pub(crate) fn has_key(&self) -> bool {
+        // Acquire: as in `has_hash`.
+        self.has_hash()
+            && self.rest.is_none_or(|rest| (rest.place.load(Acquire) ^ rest.bits) & rest.mask == 0)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_hash(&self) -> bool {
         // Acquire: pairs with the Release of the key in `occupy` and `clear_key`.
         self.hash.is_none_or(|(place, hash)| place.load(Acquire) == hash)
-            && self.rest.is_none_or(|rest| (rest.place.load(Acquire) ^ rest.bits) & rest.mask == 0)
     }
 
     /// Whether the slot holds the key and its value.
@@ -72,15 +78,26 @@ impl<'a> Cell<'a> {
     /// Replaces the value if it is still `seen`. If not, returns what `load` would.
     #[inline(always)]
     pub(crate) fn replace(&self, seen: u64, new: u64) -> Result<(), Option<u64>> {
-        // AcqRel: whoever loads this word also sees the version that it was made under, and a
-        // thread that releases a permit sees the waiter that touched the word before it.
-        match self.word.compare_exchange(seen ^ self.salt(), new ^ self.salt(), AcqRel, Acquire) {
+        match self.exchange(seen, new) {
             Ok(_) => Ok(()),
             Err(stored) => Err(self.open(stored)),
         }
     }
 
+    /// As `replace`, for a caller that will not try again.
+    #[inline(always)]
+    pub(crate) fn replace_once(&self, seen: u64, new: u64) -> bool {
+        self.exchange(seen, new).is_ok()
+    }
+
     // The caller of each function below holds the lock that guards the slot.
+
+    /// The value of a key that is known to be in the slot.
+    #[inline(always)]
+    pub(super) fn load_locked(&self) -> u64 {
+        // Acquire: as in `load`.
+        self.word.load(Acquire) ^ self.salt()
+    }
 
     /// Gives a vacant slot to the key.
     #[inline(always)]
@@ -114,7 +131,7 @@ impl<'a> Cell<'a> {
     /// and one that wins keeps the key.
     #[inline]
     pub(super) fn take_if(&self, seen: u64) -> bool {
-        self.replace(seen, VACANT ^ self.salt()).is_ok()
+        self.replace_once(seen, VACANT ^ self.salt())
     }
 
     /// Frees the slot after `take`, so that no lookup is drawn to it.
@@ -124,6 +141,13 @@ impl<'a> Cell<'a> {
             // Release: whoever finds the key gone sees all that was done to forget it.
             place.store(0, Release);
         }
+    }
+
+    #[inline(always)]
+    fn exchange(&self, seen: u64, new: u64) -> Result<u64, u64> {
+        // AcqRel: whoever loads this word also sees the version that it was made under, and a
+        // thread that releases a permit sees the waiter that touched the word before it.
+        self.word.compare_exchange(seen ^ self.salt(), new ^ self.salt(), AcqRel, Acquire)
     }
 
     #[inline(always)]

@@ -10,8 +10,8 @@ use crate::sync::{Acquire, AtomicU64, AtomicUsize, Lazy, Mutex, Relaxed, Release
 pub(super) struct Directory {
     /// Indexed by the low bits of the hash. Empty until `small` is outgrown.
     large: Arena<Large>,
-    small: Lazy<Box<Small>>,
-    growth: Lazy<Box<Growth>>,
+    small: Lazy<Small>,
+    growth: Lazy<Growth>,
 }
 
 /// What only a directory with large shards needs.
@@ -28,25 +28,36 @@ struct Growth {
 
 impl Directory {
     #[inline(always)]
-    pub(super) fn shard(&self, hash: u64) -> Option<&Shard> {
-        self.large_shard(hash).or_else(|| Some(&**self.small.get()?))
+    pub(super) fn shard(&self, hash: u64) -> Option<Shard<'_>> {
+        self.with_shard(hash, |shard| shard)
     }
 
+    /// Runs `look` on the shard for `hash`. It is inlined for each size, which is then a constant.
     #[inline(always)]
-    pub(super) fn large_shard(&self, hash: u64) -> Option<&Shard> {
-        Some(self.large.pick(|len| hash as usize & len.wrapping_sub(1))?)
+    pub(super) fn with_shard<'a, T>(
+        &'a self,
+        hash: u64,
+        look: impl FnOnce(Shard<'a>) -> T,
+    ) -> Option<T> {
+        Some(match self.large.pick(|len| hash as usize & len.wrapping_sub(1)) {
+            Some(large) => look(large.shard()),
+            None => {
+                raw::cold();
+                look(self.small.get()?.shard())
+            }
+        })
     }
 
     #[cold]
-    pub(super) fn first_shard(&self) -> &Shard {
-        &**self.small.force()
+    pub(super) fn first_shard(&self) -> Shard<'_> {
+        self.small.force().shard()
     }
 
     /// An empty large shard that no lookup is sent to yet, and its id.
-    pub(super) fn new_shard(&self) -> (&Shard, usize) {
+    pub(super) fn new_shard(&self) -> (Shard<'_>, usize) {
         let spare = lock(&self.growth.force().spares).pop();
         let id = spare.map_or_else(|| self.large.keep(Arc::default()), |(id, _)| id);
-        (self.large.item(id), id)
+        (self.large.item(id).shard(), id)
     }
 
     /// Sends the hashes whose lowest `depth` bits are `pattern` to a shard.
@@ -55,8 +66,8 @@ impl Directory {
     }
 
     /// Takes back an empty shard. A slow reader may still look in it, and finds vacant slots.
-    pub(super) fn retire(&self, shard: &Shard, id: u32) {
-        let given_back = raw::discard_pages(&shard.words);
+    pub(super) fn retire(&self, shard: Shard<'_>, id: u32) {
+        let given_back = raw::discard_pages(shard.words);
         lock(&self.growth.force().spares).push((id as usize, given_back));
     }
 
@@ -94,15 +105,11 @@ impl Directory {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let small = self.small.get().map_or(0, |small| {
-            let small: &Shard = &**small;
-            size_of_val(small) + small.extra_bytes()
-        });
+        let small = self.small.get().map_or(0, |_| size_of::<Small>());
         let Some(growth) = self.growth.get() else { return small };
-        let extra = self.large.get(0).map_or(0, |large| (large as &Shard).extra_bytes());
         let spares = lock(&growth.spares);
         let given_back: usize = spares.iter().map(|&(_, bytes)| bytes).sum();
         let own = size_of::<Growth>() + spares.capacity() * size_of::<(usize, usize)>();
-        small + own + self.large.bytes() + self.large.item_count() * extra - given_back
+        small + own + self.large.bytes() - given_back
     }
 }

@@ -11,16 +11,9 @@ use crate::time::Nanos;
 
 pub(crate) struct LockedShard<'a> {
     directory: &'a Directory,
-    shard: &'a Shard,
+    shard: Shard<'a>,
     state: MutexGuard<'a, State>,
     width: Width,
-}
-
-/// A key in a locked shard.
-#[derive(Clone, Copy)]
-pub(crate) struct Occupant {
-    pub(crate) key: Fingerprint,
-    slot: Slot,
 }
 
 /// A place in a walk over a table's shards. The walk counts hashes with their bits reversed, so
@@ -63,31 +56,30 @@ macro_rules! with_constant {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Occupants<'a> {
-    shard: &'a Shard,
+    shard: Shard<'a>,
     width: Width,
 }
 
 impl<'a> Occupants<'a> {
-    /// Visits each key with its cell, from the home of `hash` on, until `visit` says to stop.
+    /// Visits each key's slot and value, from the home of `hash` on, until `visit` says to stop.
     #[inline(always)]
-    pub(crate) fn visit_from(
-        self,
-        hash: u64,
-        mut visit: impl FnMut(Occupant, Cell<'a>) -> ControlFlow<()>,
-    ) {
+    pub(crate) fn visit_from(self, hash: u64, mut visit: impl FnMut(Slot, u64) -> ControlFlow<()>) {
         with_constant!(width = self.width => self.shard.visit_from(
             Fingerprint { hash, rest: 0, width },
             #[inline(always)]
-            |slot| {
-                let key = self.shard.key_at(slot, width);
-                visit(Occupant { key, slot }, self.shard.cell(slot, key))
-            },
+            |slot, value| visit(slot, value),
         ));
     }
 
+    #[inline(always)]
+    pub(crate) fn key_at(self, slot: Slot) -> Fingerprint {
+        self.shard.key_at(slot, self.width)
+    }
+
     pub(crate) fn for_each(self, mut visit: impl FnMut(Fingerprint, Cell<'a>)) {
-        self.visit_from(0, |occupant, cell| {
-            visit(occupant.key, cell);
+        self.visit_from(0, |slot, _| {
+            let key = self.key_at(slot);
+            visit(key, self.shard.cell(slot, key));
             Continue(())
         });
     }
@@ -97,7 +89,7 @@ impl<'a> LockedShard<'a> {
     #[inline(always)]
     pub(super) fn new(
         directory: &'a Directory,
-        shard: &'a Shard,
+        shard: Shard<'a>,
         state: MutexGuard<'a, State>,
         width: Width,
     ) -> Self {
@@ -109,6 +101,13 @@ impl<'a> LockedShard<'a> {
         self.shard.search(key)
     }
 
+    /// A quicker test than `cell`, which may say no for a key that is absent.
+    #[inline(always)]
+    pub(crate) fn surely_lacks(&self, key: Fingerprint) -> bool {
+        !self.shard.has_hash(key)
+    }
+
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.state.len as usize
     }
@@ -139,18 +138,18 @@ impl<'a> LockedShard<'a> {
 
     /// Takes the key out, and returns its value with every charge that got in first.
     pub(crate) fn remove(&mut self, key: Fingerprint) -> Option<u64> {
-        Some(self.take(Occupant { key, slot: self.shard.slot_of(key)? }))
+        Some(self.take(self.shard.slot_of(key)?, key))
     }
 
     /// Takes the key's value if it is still `seen`. Until `free`, the table does not lack the key.
     #[inline(always)]
-    pub(crate) fn take_if(&self, occupant: Occupant, seen: u64) -> bool {
-        self.cell_of(occupant).take_if(seen)
+    pub(crate) fn take_if(&self, slot: Slot, key: Fingerprint, seen: u64) -> bool {
+        self.shard.cell(slot, key).take_if(seen)
     }
 
     /// Frees the slot of a key whose value has been taken.
     #[inline(always)]
-    pub(crate) fn free(&mut self, Occupant { key, slot }: Occupant) {
+    pub(crate) fn free(&mut self, slot: Slot, key: Fingerprint) {
         self.shard.free(slot, key);
         self.state.len -= 1;
     }
@@ -255,7 +254,7 @@ impl<'a> LockedShard<'a> {
             // Sorted out first with no branch, since a hash's bits cannot be predicted.
             let mut lists = [[Slot::default(); LARGE_WORDS / 2]; 2];
             let (mut leaving, mut strays) = (0, 0);
-            self.shard.visit_from(Cursor::start(width).0, #[inline(always)] |slot| {
+            self.shard.visit_from(Cursor::start(width).0, #[inline(always)] |slot, _| {
                 let key = self.shard.key_at(slot, width);
                 (lists[0][leaving], lists[1][strays]) = (slot, slot);
                 leaving += usize::from(key.hash & bits == bits);
@@ -264,25 +263,20 @@ impl<'a> LockedShard<'a> {
             });
             for &slot in &lists[0][..leaving] {
                 let key = self.shard.key_at(slot, width);
-                other.insert(key, self.take(Occupant { key, slot }));
+                other.insert(key, self.take(slot, key));
             }
             for &slot in &lists[1][..strays] {
                 let key = self.shard.key_at(slot, width);
-                let value = self.take(Occupant { key, slot });
+                let value = self.take(slot, key);
                 self.insert(key, value);
             }
         });
     }
 
     #[inline(always)]
-    fn cell_of(&self, occupant: Occupant) -> Cell<'a> {
-        self.shard.cell(occupant.slot, occupant.key)
-    }
-
-    #[inline(always)]
-    fn take(&mut self, occupant: Occupant) -> u64 {
-        let value = self.cell_of(occupant).take();
-        self.free(occupant);
+    fn take(&mut self, slot: Slot, key: Fingerprint) -> u64 {
+        let value = self.shard.cell(slot, key).take();
+        self.free(slot, key);
         value
     }
 }

@@ -13,7 +13,8 @@ mod tests;
 
 pub(crate) use cell::Cell;
 use directory::Directory;
-pub(crate) use locked::{Cursor, LockedShard, Occupant, Occupants};
+pub(crate) use locked::{Cursor, LockedShard, Occupants};
+pub(crate) use shard::Slot;
 
 use crate::key::{Fingerprint, Width};
 use crate::sync::{Acquire, lock, try_lock};
@@ -42,13 +43,24 @@ impl Table {
     /// The key's cell, and a value that only a CAS or a second `load` can vouch for.
     #[inline(always)]
     pub(crate) fn find(&self, key: Fingerprint) -> Option<(Cell<'_>, u64)> {
-        self.directory(key.width).shard(key.hash)?.find(key)
+        self.directory(key.width).with_shard(
+            key.hash,
+            #[inline(always)]
+            |shard| shard.find(key),
+        )?
     }
 
-    /// As `find`, but only in a table that has outgrown its small shard, whose size is then a constant.
+    /// The first two steps of `find`, which are enough for 19 keys in 20.
     #[inline(always)]
-    pub(crate) fn find_in_large(&self, key: Fingerprint) -> Option<(Cell<'_>, u64)> {
-        self.directory(key.width).large_shard(key.hash)?.find(key)
+    pub(crate) fn find_near_home(&self, key: Fingerprint) -> Option<(Cell<'_>, u64)> {
+        let directory = self.directory(key.width);
+        let home = directory.with_shard(key.hash, |shard| shard.nth_bucket(key, 0))?;
+        if let found @ Some(_) = shard::find_in(home, key) {
+            return found;
+        }
+        crate::raw::cold();
+        // The directory is read again, so that a key at home keeps no register for this.
+        shard::find_in(directory.with_shard(key.hash, |shard| shard.nth_bucket(key, 1))?, key)
     }
 
     /// Slower than `find`, and not misled by another key with the same hash.
@@ -93,9 +105,7 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn prefetch(&self, key: Fingerprint) {
-        if let Some(shard) = self.directory(key.width).shard(key.hash) {
-            shard.prefetch(key);
-        }
+        self.directory(key.width).with_shard(key.hash, |shard| shard.prefetch(key));
     }
 
     /// The stamp of the key's shard, if it has one.

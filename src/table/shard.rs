@@ -19,23 +19,38 @@ pub(super) const LARGE_WORDS: usize = if MODEL { 16 } else { 4_096 };
 /// For a table's first few keys.
 const SMALL_WORDS: usize = if MODEL { 8 } else { 32 };
 
-pub(super) type Large = Shard<[AtomicU64; LARGE_WORDS]>;
-pub(super) type Small = Shard<[AtomicU64; SMALL_WORDS]>;
+/// The shortest that a bucket is.
+const LINE_WORDS: usize = layout(Width::Narrow).words;
 
+pub(super) type Large = Storage<LARGE_WORDS, { LARGE_WORDS / LINE_WORDS }>;
+pub(super) type Small = Storage<SMALL_WORDS, { SMALL_WORDS / LINE_WORDS }>;
+
+/// A shard's memory. It is all one block, so that no load has to wait for a pointer.
 #[repr(C)]
-pub(super) struct Shard<Words: ?Sized = [AtomicU64]> {
-    pub(super) header: Header,
-    pub(super) words: Words,
+pub(super) struct Storage<const WORDS: usize, const BUCKETS: usize> {
+    header: Header,
+    passed: [AtomicU8; BUCKETS],
+    words: OnCacheLines<[AtomicU64; WORDS]>,
 }
 
-#[repr(align(64))] // Which also puts the buckets that follow on cache lines.
+#[repr(align(64))]
+struct OnCacheLines<T>(T);
+
+/// A shard of either size.
+#[derive(Clone, Copy)]
+pub(super) struct Shard<'a> {
+    pub(super) header: &'a Header,
+    /// How many keys went past each bucket. Relaxed throughout: written under the lock, and a
+    /// reader that stops too soon looks again under the lock.
+    passed: &'a [AtomicU8],
+    pub(super) words: &'a [AtomicU64],
+}
+
+#[derive(Default)]
 pub(super) struct Header {
     pub(super) state: Mutex<State>,
     /// Says how the values are to be read. Its meaning belongs to the table's user.
     pub(super) stamp: AtomicU64,
-    /// How many keys went past each bucket. Relaxed throughout: written under the lock, and a
-    /// reader that stops too soon looks again under the lock.
-    passed: Box<[AtomicU8]>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -74,7 +89,7 @@ const fn layout(width: Width) -> Layout {
     match width {
         _ if MODEL => Layout { words: 4, ways: 1, max_percent: 50 },
         Width::Narrow => Layout { words: 8, ways: 4, max_percent: 88 },
-        Width::Digest => Layout { words: 8, ways: 3, max_percent: 79 },
+        Width::Digest => Layout { words: 8, ways: 3, max_percent: 85 },
         Width::Wide => Layout { words: 16, ways: 5, max_percent: 88 },
     }
 }
@@ -88,54 +103,89 @@ pub(super) fn capacity(words: usize, width: Width, depth: u8) -> usize {
     words / layout.words * layout.ways * (layout.max_percent - slack) / 100
 }
 
-impl<const N: usize> Default for Shard<[AtomicU64; N]> {
+impl<const WORDS: usize, const BUCKETS: usize> Default for Storage<WORDS, BUCKETS> {
     fn default() -> Self {
-        let buckets = N / layout(Width::Narrow).words;
-        let passed = (0..buckets).map(|_| AtomicU8::new(0)).collect();
         Self {
-            header: Header { state: Mutex::default(), stamp: AtomicU64::new(0), passed },
-            words: array::from_fn(|_| AtomicU64::new(VACANT)),
+            header: Header::default(),
+            passed: array::from_fn(|_| AtomicU8::new(0)),
+            words: OnCacheLines(array::from_fn(|_| AtomicU64::new(VACANT))),
         }
+    }
+}
+
+impl<const WORDS: usize, const BUCKETS: usize> Storage<WORDS, BUCKETS> {
+    #[inline(always)]
+    pub(super) fn shard(&self) -> Shard<'_> {
+        Shard { header: &self.header, passed: &self.passed, words: &self.words.0 }
     }
 }
 
 /// A place in a shard.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Slot {
-    /// The index of the bucket's first word.
-    bucket: u16,
-    way: u8,
+pub(crate) struct Slot(
+    /// The index of the word that holds its key's hash.
+    u16,
+);
+
+impl Slot {
+    #[inline(always)]
+    fn new(bucket: usize, way: usize) -> Self {
+        Self((bucket + way) as u16)
+    }
+
+    /// The index of the bucket's first word, and the way within it.
+    #[inline(always)]
+    fn bucket_and_way(self, width: Width) -> (usize, usize) {
+        let (index, last) = (usize::from(self.0), layout(width).words - 1);
+        (index & !last, index & last)
+    }
 }
 
-impl Shard {
-    /// The key's cell and its value. If the slot has only just changed hands, the value is the last
-    /// key's, which a CAS finds out. A second `load` is certain.
+/// The key's cell in `bucket`, and its value. If the slot has only just changed hands, the value is
+/// the last key's, which a CAS finds out. A second `load` is certain.
+#[inline(always)]
+pub(super) fn find_in(bucket: &[AtomicU64], key: Fingerprint) -> Option<(Cell<'_>, u64)> {
+    if key.width == Width::Wide {
+        // Its address would otherwise wait for the first line to arrive.
+        raw::prefetch(bucket.last()?);
+    }
+    // With no branch, since which way matches cannot be predicted. If none of the others does, it is
+    // the first or none. Relaxed: only a guess, which `load` checks.
+    let mut way = 0;
+    for other in 1..layout(key.width).ways {
+        way = select_unpredictable(bucket[other].load(Relaxed) == key.hash, other, way);
+    }
+    let cell = cell_in(bucket, way, key);
+    Some((cell, cell.load()?))
+}
+
+impl<'a> Shard<'a> {
+    /// The bucket that is `steps` along the key's path.
     #[inline(always)]
-    pub(super) fn find(&self, key: Fingerprint) -> Option<(Cell<'_>, u64)> {
-        let Layout { words, ways, .. } = layout(key.width);
-        let (mut start, mut step) = (self.home(key), 0);
+    pub(super) fn nth_bucket(self, key: Fingerprint, steps: usize) -> &'a [AtomicU64] {
+        let mut path = self.path(key);
+        for _ in 0..steps {
+            path.advance();
+        }
+        self.bucket(path.bucket, key.width)
+    }
+
+    /// As `find_in`, for the whole of the key's path.
+    #[inline(always)]
+    pub(super) fn find(self, key: Fingerprint) -> Option<(Cell<'a>, u64)> {
+        let mut path = self.path(key);
         loop {
-            let bucket = self.words.get(start..start + words)?;
-            if key.width == Width::Wide {
-                // Its address would otherwise wait for the first line to arrive.
-                raw::prefetch(bucket.last()?);
+            if let found @ Some(_) = find_in(self.bucket(path.bucket, key.width), key) {
+                return found;
             }
-            // With no branch, since which way matches cannot be predicted. If none of the others
-            // does, it is the first or none. Relaxed: only a guess, which `load` checks.
-            let is_match = |way: usize| bucket[way].load(Relaxed) == key.hash;
-            let way =
-                (1..ways).fold(0, |found, way| select_unpredictable(is_match(way), way, found));
-            let cell = cell_in(bucket, way, key);
-            if let Some(value) = cell.load() {
-                return Some((cell, value));
+            // Whether the key is further on, or is new and evicts a neighbour, these are read next.
+            // Now their cache misses overlap with this bucket's.
+            for line in 1..4 {
+                raw::prefetch(&self.words[(path.bucket + line * LINE_WORDS) & path.mask]);
             }
-            raw::cold();
-            step += words;
-            let passed = self.header.passed.get(start / words)?;
-            if step == self.words.len() || passed.load(Relaxed) == 0 {
+            if self.passed_at(path.bucket, key.width)?.load(Relaxed) == 0 || !path.advance() {
                 return None;
             }
-            start = (start + step) & (self.words.len() - words);
         }
     }
 
@@ -148,9 +198,9 @@ impl Shard {
         }
     }
 
-    /// As `find`, and not misled by another key with the same hash.
+    /// The key's cell. Unlike `find`, it is not misled by another key with the same hash.
     #[inline(always)]
-    pub(super) fn search(&self, key: Fingerprint) -> Option<Cell<'_>> {
+    pub(super) fn search(&self, key: Fingerprint) -> Option<Cell<'a>> {
         match self.find(key) {
             Some((cell, _)) => Some(cell),
             // A hash of zero is also what a vacant slot has.
@@ -170,45 +220,55 @@ impl Shard {
         self.first_on_path(key, |cell| cell.has_key()).is_some()
     }
 
-    #[inline]
-    fn first_on_path(&self, key: Fingerprint, is_it: impl Fn(Cell<'_>) -> bool) -> Option<Slot> {
-        for bucket in self.path(key) {
-            let found = slots_in(bucket, key.width).find(|&slot| is_it(self.cell(slot, key)));
-            if found.is_some()
-                || self.header.passed[bucket / layout(key.width).words].load(Relaxed) == 0
-            {
-                return found;
-            }
-        }
-        None
+    /// Whether a slot on the key's path has its hash, as one does if the key is there.
+    #[inline(always)]
+    pub(super) fn has_hash(&self, key: Fingerprint) -> bool {
+        self.first_on_path(key, |cell| cell.has_hash()).is_some()
     }
 
     #[inline(always)]
-    pub(super) fn cell(&self, slot: Slot, key: Fingerprint) -> Cell<'_> {
-        cell_in(self.bucket(slot.bucket.into(), key.width), slot.way.into(), key)
+    fn first_on_path(&self, key: Fingerprint, is_it: impl Fn(Cell<'_>) -> bool) -> Option<Slot> {
+        let mut path = self.path(key);
+        loop {
+            let bucket = self.bucket(path.bucket, key.width);
+            for way in 0..layout(key.width).ways {
+                if is_it(cell_in(bucket, way, key)) {
+                    return Some(Slot::new(path.bucket, way));
+                }
+            }
+            if self.passed_at(path.bucket, key.width)?.load(Relaxed) == 0 || !path.advance() {
+                return None;
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn cell(&self, slot: Slot, key: Fingerprint) -> Cell<'a> {
+        let (bucket, way) = slot.bucket_and_way(key.width);
+        cell_in(self.bucket(bucket, key.width), way, key)
     }
 
     // The caller of each function below holds the lock, so its loads can be Relaxed.
 
-    /// Visits the slots in use, once round from `key`'s home, until `visit` says to stop. Each
+    /// Visits the slots in use and their values, once round from `key`'s home, until `visit` says to stop. Each
     /// bucket's are picked out with no branch.
     #[inline(always)]
     pub(super) fn visit_from(
         &self,
         key: Fingerprint,
-        mut visit: impl FnMut(Slot) -> ControlFlow<()>,
+        mut visit: impl FnMut(Slot, u64) -> ControlFlow<()>,
     ) {
         let (Layout { words, ways, .. }, len) = (layout(key.width), self.words.len());
         for nth in 0..len / words {
-            let bucket = (self.home(key) + nth * words) & (len - 1);
-            for ahead in 1..4 {
-                raw::prefetch(&self.words[(bucket + 8 * ahead) & (len - 1)]);
-            }
-            let mut in_use = self.vacant_ways(bucket, key.width) ^ ((1 << ways) - 1);
+            let start = (self.home(key) + nth * words) & (len - words);
+            raw::prefetch(&self.words[(start + 4 * LINE_WORDS) & (len - 1)]);
+            let bucket = self.bucket(start, key.width);
+            let mut in_use = self.vacant_ways(start, key.width) ^ ((1 << ways) - 1);
             while in_use != 0 {
-                if visit(Slot { bucket: bucket as u16, way: in_use.trailing_zeros() as u8 })
-                    .is_break()
-                {
+                let way = in_use.trailing_zeros() as usize;
+                let cell =
+                    Cell::owned(&bucket[ways + way], &bucket[way], bucket[way].load(Relaxed));
+                if visit(Slot::new(start, way), cell.load_locked()).is_break() {
                     return;
                 }
                 in_use &= in_use - 1;
@@ -218,7 +278,8 @@ impl Shard {
 
     #[inline(always)]
     pub(super) fn key_at(&self, slot: Slot, width: Width) -> Fingerprint {
-        let (bucket, way) = (self.bucket(slot.bucket.into(), width), usize::from(slot.way));
+        let (start, way) = slot.bucket_and_way(width);
+        let bucket = self.bucket(start, width);
         let key = Fingerprint { hash: bucket[way].load(Relaxed), rest: 0, width };
         let rest = rest_in(bucket, way, key)
             .map_or(0, |rest| (rest.place.load(Relaxed) & rest.mask) >> rest.mask.trailing_zeros());
@@ -227,33 +288,32 @@ impl Shard {
 
     #[inline(always)]
     pub(super) fn is_home(&self, slot: Slot, key: Fingerprint) -> bool {
-        usize::from(slot.bucket) == self.home(key)
+        slot.bucket_and_way(key.width).0 == self.home(key)
     }
 
     /// Puts a new key in the first vacant slot on its path.
     #[inline(always)]
     pub(super) fn place(&self, key: Fingerprint, value: u64) {
-        for bucket in self.path(key) {
-            if let vacant @ 1.. = self.vacant_ways(bucket, key.width) {
+        let mut path = self.path(key);
+        loop {
+            if let vacant @ 1.. = self.vacant_ways(path.bucket, key.width) {
                 let way = vacant.trailing_zeros() as usize;
-                return cell_in(self.bucket(bucket, key.width), way, key).occupy(value);
+                return cell_in(self.bucket(path.bucket, key.width), way, key).occupy(value);
             }
-            self.count_passing(bucket, key.width, 1);
+            self.count_passing(path.bucket, key.width, 1);
+            assert!(path.advance(), "a shard grows before it is full");
         }
-        unreachable!("a shard grows before it is full");
     }
 
     /// Frees a slot whose word has been taken.
     #[inline(always)]
     pub(super) fn free(&self, slot: Slot, key: Fingerprint) {
         self.cell(slot, key).clear_key();
-        for bucket in self.path(key).take_while(|&bucket| bucket != usize::from(slot.bucket)) {
-            self.count_passing(bucket, key.width, -1);
+        let mut path = self.path(key);
+        while path.bucket != slot.bucket_and_way(key.width).0 {
+            self.count_passing(path.bucket, key.width, -1);
+            path.advance();
         }
-    }
-
-    pub(super) fn extra_bytes(&self) -> usize {
-        self.header.passed.len()
     }
 
     /// A bit for each.
@@ -270,7 +330,7 @@ impl Shard {
     /// A count that reaches its top stays there, which makes lookups longer but never wrong.
     #[inline(always)]
     fn count_passing(&self, bucket: usize, width: Width, change: i8) {
-        let passed = &self.header.passed[bucket / layout(width).words];
+        let passed = &self.passed[bucket / layout(width).words];
         let count = passed.load(Relaxed);
         if count != u8::MAX {
             passed.store(count.wrapping_add_signed(change), Relaxed);
@@ -278,7 +338,12 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn bucket(&self, start: usize, width: Width) -> &[AtomicU64] {
+    fn passed_at(&self, bucket: usize, width: Width) -> Option<&'a AtomicU8> {
+        self.passed.get(bucket / layout(width).words)
+    }
+
+    #[inline(always)]
+    fn bucket(&self, start: usize, width: Width) -> &'a [AtomicU64] {
         &self.words[start..start + layout(width).words]
     }
 
@@ -289,16 +354,32 @@ impl Shard {
         top as usize & (self.words.len() - layout(key.width).words)
     }
 
-    /// Steps of 1, 2, 3 buckets and so on, which visit each once and do not pile keys up.
     #[inline(always)]
-    fn path(&self, key: Fingerprint) -> impl Iterator<Item = usize> + use<> {
-        let (home, len, words) = (self.home(key), self.words.len(), layout(key.width).words);
-        (0..len / words).map(move |nth| (home + nth * (nth + 1) / 2 * words) & (len - 1))
+    fn path(&self, key: Fingerprint) -> Path {
+        let words = layout(key.width).words;
+        Path { bucket: self.home(key), step: 0, words, mask: self.words.len() - words }
     }
 }
 
-fn slots_in(bucket: usize, width: Width) -> impl Iterator<Item = Slot> {
-    (0..layout(width).ways).map(move |way| Slot { bucket: bucket as u16, way: way as u8 })
+/// The buckets that a key may be in. Steps of 1, 2, 3 buckets and so on visit each once, and do not
+/// pile keys up.
+struct Path {
+    /// The index of the bucket's first word.
+    bucket: usize,
+    step: usize,
+    /// In a bucket.
+    words: usize,
+    mask: usize,
+}
+
+impl Path {
+    /// Tells if there was a bucket that it had not visited.
+    #[inline(always)]
+    fn advance(&mut self) -> bool {
+        self.step += self.words;
+        self.bucket = (self.bucket + self.step) & self.mask;
+        self.step <= self.mask
+    }
 }
 
 #[inline(always)]

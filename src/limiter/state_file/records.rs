@@ -98,7 +98,7 @@ pub(crate) struct SavedLimit<'a> {
     #[cfg_attr(not(feature = "rules"), expect(dead_code))]
     pub(crate) name: &'a str,
     /// `None` if it has no keys.
-    pub(crate) seeds: Option<Arc<Seeds>>,
+    pub(crate) seeds: Option<Seeds>,
     unix: Nanos,
     records: &'a [u8],
     path: &'a Path,
@@ -116,7 +116,7 @@ impl<'a> SavedLimit<'a> {
         let (name, unix) = (reader.text()?, reader.number().filter(|&it| it >> 63 == 0)?);
         let seeds = match reader.block()? {
             [] => None,
-            bytes => Some(Arc::new(Seeds::from_bytes(bytes.try_into().ok()?))),
+            bytes => Some(Seeds::from_bytes(bytes.try_into().ok()?)),
         };
         Some(Self { name, seeds, unix, records: reader.block()?, path })
     }

@@ -109,7 +109,7 @@ impl<H: Head, M: Message> Incoming<'_, H, M> {
         let budget = single.budget(self.message, &set.site.addressing)?;
         let standing =
             |verdict| Standing::new(self.settings.fields?, verdict, || Policy::of(budget));
-        Some(match &budget.check_out_of_line(1) {
+        Some(match &budget.inner.check_out_of_line(budget.key, 1) {
             Err(denied) => self.refuse(*denied, standing(&denied.0)),
             Ok(allowed) if budget.inner.reporting.is_shadow() => {
                 let for_handler =
