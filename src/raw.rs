@@ -66,7 +66,8 @@ pub(crate) fn finish_loads() {
     }
 }
 
-/// Marks the branch that calls it as rare, so that it stays a branch and stays out of the way.
+/// Marks the branch that calls it as rare, so that it stays a branch and stays out of the way. Call
+/// it where the test is made: the compiler loses the mark on a branch that only passes a result on.
 #[cold]
 #[inline]
 pub(crate) fn cold() {}
@@ -110,6 +111,7 @@ impl<T> Arena<T> {
         let len = self.len.load(Acquire);
         let index = choose(len);
         if index >= len {
+            cold();
             return None;
         }
         // SAFETY: an array with `len` filled entries was published before `len` was, every later

@@ -11,11 +11,11 @@ pub(crate) const SECOND: Nanos = 1_000_000_000;
 pub(crate) const HORIZON: Nanos = 16 * 366 * 86_400 * SECOND;
 
 #[inline]
-pub(crate) fn nanos(duration: Duration) -> Nanos {
+pub(crate) const fn nanos(duration: Duration) -> Nanos {
     saturate(duration.as_nanos())
 }
 
 #[inline]
-pub(crate) fn saturate(wide: u128) -> u64 {
-    wide.try_into().unwrap_or(u64::MAX)
+pub(crate) const fn saturate(wide: u128) -> u64 {
+    if wide > u64::MAX as u128 { u64::MAX } else { wide as u64 }
 }

@@ -93,8 +93,12 @@ impl<S: Supply> Bucket<S> {
     #[inline(always)]
     pub(crate) fn pass(&self, word: Word, supply: u64, cost: u64) -> Option<Word> {
         let units = self.units(cost);
-        (word <= supply.wrapping_add(self.gate).wrapping_sub(units))
-            .then(|| word.max(supply).wrapping_add(units))
+        if word > supply.wrapping_add(self.gate).wrapping_sub(units) {
+            // Not rare, but this keeps an admission's code in a straight line.
+            cold();
+            return None;
+        }
+        Some(word.max(supply).wrapping_add(units))
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ use super::sliding_window::TwoWindows;
 use super::supply::Steady;
 use super::warm_up::Ramp;
 use crate::error::ConfigError;
-use crate::time::{HORIZON, Nanos, SECOND, nanos};
+use crate::time::{HORIZON, Nanos, SECOND};
 
 /// Windows are left alone while they are this close to the wall clock's.
 const TOLERANCE: u64 = SECOND / 20;
@@ -71,7 +71,7 @@ impl Algorithm {
             Kind::LeakyBucket { at_once } => (Bucket::queue(quota, at_once, now).pack(), false),
             Kind::SlidingWindow => (TwoWindows::new(quota, window_start)?.pack(), true),
             Kind::WarmUp { period, cold_factor } => {
-                (Ramp::new(quota, nanos(period), cold_factor, now)?.pack(), false)
+                (Ramp::new(quota, period, cold_factor, now)?.pack(), false)
             }
         };
         let wall_offset = follows_wall.then_some(wall_offset);

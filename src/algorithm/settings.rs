@@ -8,7 +8,7 @@ use super::zone::Zone;
 use crate::error::ConfigError;
 use crate::quota::MAX_PERIOD;
 use crate::quota::Quota;
-use crate::time::nanos;
+use crate::time::{Nanos, nanos};
 
 pub(super) const MAX_COLD_FACTOR: f64 = 1_000.0;
 
@@ -39,7 +39,7 @@ pub(crate) enum Kind {
         at_once: u64,
     },
     WarmUp {
-        period: Duration,
+        period: Nanos,
         cold_factor: f64,
     },
     /// The quota's burst is the number of permits, or the most if it adapts.
@@ -129,10 +129,10 @@ impl Algorithm {
             Kind::LeakyBucket { at_once: 0 } => {
                 "expected a leaky bucket to let at least 1 go at once, found 0".into()
             }
-            Kind::WarmUp { period, .. } if nanos(period) > MAX_PERIOD => {
+            Kind::WarmUp { period, .. } if period > MAX_PERIOD => {
                 format!(
                     "expected a warm-up of at most 366 days, found {}",
-                    humantime::format_duration(period)
+                    humantime::format_duration(Duration::from_nanos(period))
                 )
             }
             Kind::WarmUp { cold_factor, .. } if !(1.0..=MAX_COLD_FACTOR).contains(&cold_factor) => {
@@ -333,7 +333,7 @@ impl WarmUp {
     /// Reaches the quota's rate after `period` of full use, from a third of it. With a period of
     /// zero it paces at the full rate from the start.
     pub const fn new(quota: Quota, period: Duration) -> Self {
-        Self(Algorithm { quota, kind: Kind::WarmUp { period, cold_factor: 3.0 } })
+        Self(Algorithm { quota, kind: Kind::WarmUp { period: nanos(period), cold_factor: 3.0 } })
     }
 
     /// How many times slower it runs when cold: from 1 to 1,000.

@@ -198,12 +198,13 @@ impl Rule for TwoWindows {
 
     #[inline(always)]
     fn take(&self, mut word: Word, now: Nanos, cost: u64) -> Option<Word> {
-        let mut counts = self.decode(word);
-        if counts.index != self.windows.at(now) {
+        let index = self.windows.at(now);
+        if word >> self.count_bits != index {
             cold();
             let (rolled, 0) = self.view(word, now) else { return None };
-            (counts, word) = (rolled, self.encode(rolled));
+            word = self.encode(rolled);
         }
+        let counts = Counts { index, ..self.decode(word) };
         let room = (self.limit - counts.current).checked_sub(cost)?;
         (self.overlap(counts, now) < u128::from(room + 1) * u128::from(self.period))
             .then(|| word + cost)

@@ -26,6 +26,7 @@ pub(crate) struct BucketWord<'a> {
 
 /// Why a quick path did not decide.
 #[derive(Clone, Copy)]
+#[repr(u64)] // A byte would split a word of the `Result` that it is in, and slow its copies.
 pub(crate) enum Miss {
     /// The tier does not seem to track the key.
     Key,
@@ -189,8 +190,6 @@ impl<'a> BucketWord<'a> {
                 after = rule.pass(loaded.word(), supply, cost)?;
             }
         }
-        // Not rare, but this keeps an admission's code in a straight line.
-        cold();
         // Any other word may be from a later reading than ours, or a stranger's.
         let stands = rule.is_plainly_short(word, supply, cost)
             && !(version.follows_wall() && now > params.renew_at())

@@ -6,6 +6,7 @@
 
 use crate::algorithm::{Algorithm, Bucket, MAX_WORD, Pack, Packed, Params, Steady, Word};
 use crate::clock::Clock;
+use crate::raw::cold;
 use crate::sync::{Acquire, AtomicU64, Mutex, MutexGuard, Relaxed, Release, fence, lock, try_lock};
 use crate::time::Nanos;
 
@@ -13,7 +14,7 @@ use crate::time::Nanos;
 pub(super) const BLOCKED: u64 = !MAX_WORD;
 
 /// Names a rule, and says which paths may use it. From the lowest byte up it holds a bucket's
-/// shift and fraction, the flags, and a serial number.
+/// fraction and shift, the flags, and a serial number.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Version(u64);
 
@@ -30,7 +31,7 @@ impl Version {
     const WRITING: u8 = 16;
     /// Some tokens may be in stripes, so the word alone cannot refuse.
     pub(super) const STRIPED: u8 = 32;
-    /// Beside the fraction: the rule follows the wall clock.
+    /// Beside the shift: the rule follows the wall clock.
     const FOLLOWS_WALL: u64 = 1 << 15;
     /// Where the flags start.
     const FLAGS: u32 = 16;
@@ -42,7 +43,7 @@ impl Version {
         let wall = if params.wall_offset.is_some() { Self::FOLLOWS_WALL } else { 0 };
         // Spread out, so that no two tags differ by as little as two words are likely to.
         let serial = (serial + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15 << 24) & MAX_WORD;
-        Self(serial | wall | u64::from_le_bytes([shift, fraction, flags, 0, 0, 0, 0, 0]))
+        Self(serial | wall | u64::from_le_bytes([fraction, shift, flags, 0, 0, 0, 0, 0]))
     }
 
     #[inline(always)]
@@ -142,7 +143,12 @@ impl VersionedParams {
     /// The version, if it has no flags but some of `allowed`.
     #[inline(always)]
     pub(super) fn version_with_only(&self, allowed: u8) -> Option<Version> {
-        Some(self.version()).filter(|version| !version.has(!allowed))
+        let version = self.version();
+        if version.has(!allowed) {
+            cold();
+            return None;
+        }
+        Some(version)
     }
 
     /// The version, if a quick path for any rule may use it.
@@ -165,9 +171,10 @@ impl VersionedParams {
     pub(super) fn hot_bucket(&self, version: Version, now: Nanos) -> Option<(Bucket, u64)> {
         let origin = self.part(0);
         if now.wrapping_sub(origin).cast_signed() < 0 {
+            cold();
             return None;
         }
-        let [shift, fraction, ..] = version.0.to_le_bytes();
+        let [fraction, shift, ..] = version.0.to_le_bytes();
         let supply = Steady { origin, multiplier: self.part(1), shift, step: self.part(2) };
         let supplied = supply.after(now.wrapping_sub(origin));
         Some((Bucket::from_hot_parts(supply, fraction, self.part(3)), supplied))
@@ -270,5 +277,14 @@ impl VersionedParams {
     fn part(&self, nth: usize) -> u64 {
         // Relaxed: `is_current` vouches for it afterwards.
         self.parts[nth].load(Relaxed)
+    }
+}
+
+#[cfg(all(test, target_os = "linux", target_pointer_width = "64"))]
+mod tests {
+    /// Only speed depends on it, and the size of a lock differs between systems.
+    #[test]
+    fn the_word_starts_the_second_cache_line() {
+        assert_eq!(std::mem::offset_of!(super::VersionedParams, word), 64);
     }
 }

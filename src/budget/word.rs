@@ -3,8 +3,10 @@
 //! A word is loaded first, and the clock is read after it. In the other order, a thread that was
 //! descheduled between the two would refuse on an old time.
 
+use std::hint::black_box;
+
 use super::params::{BLOCKED, Version, VersionedParams};
-use crate::algorithm::{Op, Outcome, Rule};
+use crate::algorithm::{Op, Outcome, Rule, Step};
 use crate::clock::Clock;
 use crate::raw::cold;
 use crate::table::Cell;
@@ -32,14 +34,14 @@ pub(super) enum Reading<'a> {
 
 impl<R: Rule> LoadedWord<'_, R> {
     /// `None` if nothing was done, and the general path must decide: the key or the rule has
-    /// changed, or `now` is not good enough. It makes no call, so that it inlines small.
+    /// changed, or `now` is not good enough.
     #[inline(always)]
     pub(super) fn run(self, op: Op, now: Nanos, reading: Reading<'_>) -> Option<Outcome> {
         let Self { params, version, rule, cell, value } = self;
         let is_general = matches!(reading, Reading::Fresh);
         // The general path keeps the mark of a block, which anywhere else makes a word look vast.
         let tag = version.tag() ^ if is_general { value & BLOCKED } else { 0 };
-        let mut step = op.apply(&rule, version.tag(), value ^ tag, now);
+        let step = op.apply(&rule, version.tag(), value ^ tag, now);
         if step.refusal.is_some() {
             if !self.refusal_stands(value ^ tag, step.receipt.cost, now, reading) {
                 return None;
@@ -48,22 +50,36 @@ impl<R: Rule> LoadedWord<'_, R> {
             cold();
             return None;
         }
-        if !step.receipt.changed() {
-            return Some(Outcome::of(step, rule.pack(), now));
-        }
-        while let Err(newer) = cell.replace(step.receipt.before ^ tag, step.receipt.after ^ tag) {
+        if step.receipt.changed()
+            && let Err(newer) = cell.replace(value, step.receipt.after ^ tag)
+        {
             cold();
-            // An old reading can only make a check admit less, so that one tries again at once,
-            // while it has the cache line. A refund would credit the wrong window.
-            let may_retry = !R::TIMED || matches!(op, Op::Take { max_wait: 0, .. });
-            let word = newer.filter(|_| may_retry && params.is_current(version))? ^ tag;
-            step =
-                op.apply(&rule, version.tag(), Some(word).filter(|word| word & BLOCKED == 0)?, now);
+            // Copies, since whatever a call borrows must be in memory, on the plain path too.
+            let (loaded, op) = black_box((Self { value: newer?, ..self }, op));
+            return Some(Outcome::of(loaded.retry(op, now, tag)?, rule.pack(), now));
+        }
+        Some(Outcome::of(step, rule.pack(), now))
+    }
+
+    /// Runs `op` again after a lost CAS, while this core still has the cache line.
+    #[inline(never)]
+    fn retry(mut self, op: Op, now: Nanos, tag: u64) -> Option<Step> {
+        // An old reading can only make a check admit less. A refund would credit the wrong window.
+        let may_retry = !R::TIMED || matches!(op, Op::Take { max_wait: 0, .. });
+        loop {
+            let word = self.value ^ tag;
+            if !may_retry || !self.params.is_current(self.version) || word & BLOCKED != 0 {
+                return None;
+            }
+            let step = op.apply(&self.rule, self.version.tag(), word, now);
             if step.refusal.is_some() || !step.receipt.changed() {
                 return None;
             }
+            match self.cell.replace(self.value, step.receipt.after ^ tag) {
+                Ok(()) => return Some(step),
+                Err(newer) => self.value = newer?,
+            }
         }
-        Some(Outcome::of(step, rule.pack(), now))
     }
 
     #[inline(always)]

@@ -106,6 +106,8 @@ impl LimiterInner {
     pub(crate) fn remember(&self, key: Fingerprint, write: impl Fn(&mut String)) {
         if let Some(texts) = &self.common.texts {
             crate::raw::cold();
+            // Copies, since whatever a call borrows must be in memory, on the plain path too.
+            let (key, write) = std::hint::black_box((key, write));
             texts.remember(&self.budgets, key, &write);
         }
     }

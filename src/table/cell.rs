@@ -7,6 +7,7 @@
 //! If a key is evicted, replaced, and back in the same slot, all between the two loads of `load`,
 //! its reader sees a stranger's word. A CAS finds that out, and so does a second `load`.
 
+use crate::raw::cold;
 use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed, Release};
 
 /// The stored word of a slot that holds no key.
@@ -87,7 +88,7 @@ impl<'a> Cell<'a> {
     /// As `replace`, for a caller that will not try again.
     #[inline(always)]
     pub(crate) fn replace_once(&self, seen: u64, new: u64) -> bool {
-        self.exchange(seen, new).is_ok()
+        self.exchange(seen, new).inspect_err(|_| cold()).is_ok()
     }
 
     // The caller of each function below holds the lock that guards the slot.
@@ -157,7 +158,10 @@ impl<'a> Cell<'a> {
 
     #[inline(always)]
     fn open(&self, stored: u64) -> Option<u64> {
-        let is_ours = self.hash.is_none() || (stored != VACANT && self.has_key());
-        is_ours.then_some(stored ^ self.salt())
+        if self.hash.is_some() && (stored == VACANT || !self.has_key()) {
+            cold();
+            return None;
+        }
+        Some(stored ^ self.salt())
     }
 }

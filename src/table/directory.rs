@@ -41,10 +41,7 @@ impl Directory {
     ) -> Option<T> {
         Some(match self.large.pick(|len| hash as usize & len.wrapping_sub(1)) {
             Some(large) => look(large.shard()),
-            None => {
-                raw::cold();
-                look(self.small.get()?.shard())
-            }
+            None => look(self.small.get()?.shard()),
         })
     }
 

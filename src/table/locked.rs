@@ -63,12 +63,10 @@ pub(crate) struct Occupants<'a> {
 impl<'a> Occupants<'a> {
     /// Visits each key's slot and value, from the home of `hash` on, until `visit` says to stop.
     #[inline(always)]
-    pub(crate) fn visit_from(self, hash: u64, mut visit: impl FnMut(Slot, u64) -> ControlFlow<()>) {
-        with_constant!(width = self.width => self.shard.visit_from(
-            Fingerprint { hash, rest: 0, width },
-            #[inline(always)]
-            |slot, value| visit(slot, value),
-        ));
+    pub(crate) fn visit_from(self, hash: u64, visit: impl FnMut(Slot, u64) -> ControlFlow<()>) {
+        with_constant!(width = self.width => {
+            self.shard.visit_from(Fingerprint { hash, rest: 0, width }, visit);
+        });
     }
 
     #[inline(always)]

@@ -55,12 +55,15 @@ impl Table {
     pub(crate) fn find_near_home(&self, key: Fingerprint) -> Option<(Cell<'_>, u64)> {
         let directory = self.directory(key.width);
         let home = directory.with_shard(key.hash, |shard| shard.nth_bucket(key, 0))?;
-        if let found @ Some(_) = shard::find_in(home, key) {
-            return found;
-        }
-        crate::raw::cold();
-        // The directory is read again, so that a key at home keeps no register for this.
-        shard::find_in(directory.with_shard(key.hash, |shard| shard.nth_bucket(key, 1))?, key)
+        let found = match shard::find_in(home, key) {
+            Some(found) => found,
+            // The directory is read again, so that a key at home keeps no register for this.
+            None => shard::find_in(
+                directory.with_shard(key.hash, |shard| shard.nth_bucket(key, 1))?,
+                key,
+            )?,
+        };
+        Some(found.cell_and_value(key))
     }
 
     /// Slower than `find`, and not misled by another key with the same hash.

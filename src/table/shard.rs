@@ -141,10 +141,23 @@ impl Slot {
     }
 }
 
-/// The key's cell in `bucket`, and its value. If the slot has only just changed hands, the value is
-/// the last key's, which a CAS finds out. A second `load` is certain.
+/// Where a key is, and its value. If the slot has only just changed hands, the value is the last
+/// key's, which a CAS finds out. A second `load` is certain.
+pub(super) struct Found<'a> {
+    bucket: &'a [AtomicU64],
+    way: usize,
+    value: u64,
+}
+
+impl<'a> Found<'a> {
+    #[inline(always)]
+    pub(super) fn cell_and_value(self, key: Fingerprint) -> (Cell<'a>, u64) {
+        (cell_in(self.bucket, self.way, key), self.value)
+    }
+}
+
 #[inline(always)]
-pub(super) fn find_in(bucket: &[AtomicU64], key: Fingerprint) -> Option<(Cell<'_>, u64)> {
+pub(super) fn find_in(bucket: &[AtomicU64], key: Fingerprint) -> Option<Found<'_>> {
     if key.width == Width::Wide {
         // Its address would otherwise wait for the first line to arrive.
         raw::prefetch(bucket.last()?);
@@ -152,11 +165,11 @@ pub(super) fn find_in(bucket: &[AtomicU64], key: Fingerprint) -> Option<(Cell<'_
     // With no branch, since which way matches cannot be predicted. If none of the others does, it is
     // the first or none. Relaxed: only a guess, which `load` checks.
     let mut way = 0;
+    #[expect(clippy::needless_range_loop, reason = "an iterator is not always inlined")]
     for other in 1..layout(key.width).ways {
         way = select_unpredictable(bucket[other].load(Relaxed) == key.hash, other, way);
     }
-    let cell = cell_in(bucket, way, key);
-    Some((cell, cell.load()?))
+    Some(Found { bucket, way, value: cell_in(bucket, way, key).load()? })
 }
 
 impl<'a> Shard<'a> {
@@ -175,11 +188,12 @@ impl<'a> Shard<'a> {
     pub(super) fn find(self, key: Fingerprint) -> Option<(Cell<'a>, u64)> {
         let mut path = self.path(key);
         loop {
-            if let found @ Some(_) = find_in(self.bucket(path.bucket, key.width), key) {
-                return found;
+            if let Some(found) = find_in(self.bucket(path.bucket, key.width), key) {
+                return Some(found.cell_and_value(key));
             }
-            // Whether the key is further on, or is new and evicts a neighbour, these are read next.
-            // Now their cache misses overlap with this bucket's.
+            // A key that is further on, or is new and takes the lock and evicts a neighbour, reads
+            // these next. Now their cache misses overlap with this bucket's.
+            raw::prefetch(self.header);
             for line in 1..4 {
                 raw::prefetch(&self.words[(path.bucket + line * LINE_WORDS) & path.mask]);
             }

@@ -7,7 +7,6 @@ use crate::algorithm::{
 };
 use crate::error::ConfigError;
 use crate::quota::Quota;
-use crate::time::nanos;
 
 /// For a setting that came from `Params::setting`.
 pub(super) fn to_text(Algorithm { quota, kind }: Algorithm) -> String {
@@ -18,9 +17,7 @@ pub(super) fn to_text(Algorithm { quota, kind }: Algorithm) -> String {
         Kind::SlidingWindow => ("sliding_window", String::new()),
         Kind::SlidingLog => ("sliding_log", String::new()),
         Kind::LeakyBucket { at_once } => ("leaky_bucket", format!(";{at_once}")),
-        Kind::WarmUp { period, cold_factor } => {
-            ("warm_up", format!(";{};{cold_factor}", nanos(period)))
-        }
+        Kind::WarmUp { period, cold_factor } => ("warm_up", format!(";{period};{cold_factor}")),
         _ => ("gcra", String::new()),
     };
     format!("{name};{};{};{}{options}", quota.count(), quota.period_nanos(), quota.burst())
