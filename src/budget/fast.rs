@@ -252,4 +252,9 @@ impl Admission<'_> {
         let step = Step::new(tag, loaded.word(), after, cost, now, None);
         (after ^ tag, Outcome::of(step, rule.pack(), now))
     }
+
+    /// The outcome of seeing that it fits, and charging nothing.
+    pub(super) fn look(self) -> Outcome {
+        Self { after: self.loaded.word(), ..self }.value_and_outcome().1
+    }
 }

@@ -23,7 +23,7 @@ pub(super) struct Cached {
 }
 
 impl Cached {
-    pub(super) fn start(real: &'static Tsc) -> Arc<Self> {
+    pub(super) fn start(real: &'static Tsc) -> std::io::Result<Arc<Self>> {
         let cached = Arc::new(Self::stopped(real));
         let weak = Arc::downgrade(&cached);
         let keep_up = move || {
@@ -32,8 +32,7 @@ impl Cached {
             }
         };
         let ticker = thread::Builder::new().name("tickgate-clock".into());
-        ticker.spawn(keep_up).expect("cannot start the cached clock's thread");
-        cached
+        ticker.spawn(keep_up).map(|_| cached)
     }
 
     fn stopped(real: &'static Tsc) -> Self {

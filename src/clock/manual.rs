@@ -116,6 +116,9 @@ impl ManualClock {
         let mut sleepers = lock(&self.0.sleepers);
         let now = change(self.now()).min(LAST_READING);
         self.0.now.store(now, Release);
+        if sleepers.by_time.is_empty() {
+            return;
+        }
         let later = sleepers.by_time.split_off(&(now, u64::MAX));
         let due = mem::replace(&mut sleepers.by_time, later);
         drop(sleepers);

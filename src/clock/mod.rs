@@ -59,7 +59,16 @@ impl Clock {
     ///
     /// If the thread cannot be started.
     pub fn cached() -> Self {
-        Self(Source::Cached(Cached::start(Tsc::shared())).into())
+        Self::try_cached().expect("cannot start the cached clock's thread")
+    }
+
+    /// As [`cached`](Self::cached).
+    ///
+    /// # Errors
+    ///
+    /// Where that panics.
+    pub fn try_cached() -> std::io::Result<Self> {
+        Ok(Self(Source::Cached(Cached::start(Tsc::shared())?).into()))
     }
 
     /// Tokio's clock, which `tokio::time::pause` stops and `tokio::time::advance` moves. It is for tests,

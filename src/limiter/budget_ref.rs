@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::answers::{Allowed, Budget, Denied};
 use super::inner::LimiterInner;
 use crate::algorithm::{Bucket, InFlight, Op, Outcome, Reason, Receipt, Rule, Verdict};
+use crate::budget::Miss;
 use crate::key::Fingerprint;
 use crate::raw::cold;
 use crate::time::Nanos;
@@ -37,7 +38,12 @@ impl<'a> BudgetRef<'a> {
     /// fresh reading.
     #[inline]
     pub(crate) fn run_soon(self, op: Op) -> Outcome {
-        self.try_run::<Bucket>(op).unwrap_or_else(|| self.run(op))
+        let budgets = &self.inner.budgets;
+        let quick = match (budgets.try_run::<Bucket>(self.key, op), self.key) {
+            (Err(Miss::Key), Some(key)) => budgets.try_run_on_new_key(key, op),
+            (tried, _) => tried.ok(),
+        };
+        quick.unwrap_or_else(|| self.run(op))
     }
 
     /// As `run_soon`, but a refusal first takes back the permits of futures that nobody polls.
