@@ -7,7 +7,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, join_all};
 use redis::Value;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
@@ -35,6 +35,15 @@ pub(super) struct Job {
     pub(super) request: Request,
     pub(super) ticket: u64,
     pub(super) sender: oneshot::Sender<Delivery>,
+}
+
+/// A request's outcome, for its caller.
+pub(super) struct Answer(oneshot::Sender<Delivery>, Result<Reply, Failure>);
+
+impl Answer {
+    pub(super) fn send(self) {
+        let _ = self.0.send(Delivery::Done(self.1));
+    }
 }
 
 /// Its atomics are all Relaxed: each is a number that publishes nothing else.
@@ -128,7 +137,8 @@ impl Courier {
         batches
     }
 
-    pub(super) async fn deliver(&self, jobs: Vec<Job>) {
+    /// Runs a batch, and returns the answers that are yet to be sent.
+    pub(super) async fn deliver(&self, jobs: Vec<Job>) -> Vec<Answer> {
         let (channel, number) = lock(&self.channels).take();
         let was_sharded = self.is_sharded.load(Relaxed) != 0;
         let (requests, callers): (Vec<_>, _) =
@@ -150,7 +160,11 @@ impl Courier {
                 let jobs = batch.requests.into_iter().zip(batch.callers);
                 let jobs = jobs.map(|(request, (ticket, sender))| Job { request, ticket, sender });
                 let batches = self.batches(jobs.collect());
-                Box::pin(join_all(batches.into_iter().map(|jobs| self.deliver(jobs)))).await;
+                // None waits for a slower shard.
+                let deliver =
+                    |jobs| self.deliver(jobs).map(|all| all.into_iter().for_each(Answer::send));
+                Box::pin(join_all(batches.into_iter().map(deliver))).await;
+                Vec::new()
             }
         }
     }
@@ -245,7 +259,7 @@ impl Courier {
         })
     }
 
-    fn answer(&self, batch: Batch, outcome: Result<Value, Failure>, sent: u64) {
+    fn answer(&self, batch: Batch, outcome: Result<Value, Failure>, sent: u64) -> Vec<Answer> {
         let received = self.clock.now();
         let requests = batch.requests.iter().map(|request| (&*request.plan, request.verb.spends()));
         let failure = |kind, cause: &str| {
@@ -258,21 +272,15 @@ impl Courier {
             Reply::parse(bytes, requests)
                 .ok_or_else(|| failure(FailureKind::Lost, "the script's answer is malformed"))
         });
+        let callers = batch.callers.into_iter();
+        let bad_key = |cause| failure(FailureKind::BadKey, &format!("cannot use a key: {cause}"));
+        let answer = |((ticket, sender), reply): (_, Result<_, String>)| {
+            Answer(sender, reply.map(|it| Reply { sent, received, ticket, ..it }).map_err(bad_key))
+        };
         match replies {
-            Ok(replies) => {
-                for ((ticket, sender), reply) in batch.callers.into_iter().zip(replies) {
-                    let reply = reply
-                        .map(|reply| Reply { sent, received, ticket, ..reply })
-                        .map_err(|cause| {
-                            failure(FailureKind::BadKey, &format!("cannot use a key: {cause}"))
-                        });
-                    let _ = sender.send(Delivery::Done(reply));
-                }
-            }
+            Ok(replies) => callers.zip(replies).map(answer).collect(),
             Err(failure) => {
-                for (_, sender) in batch.callers {
-                    let _ = sender.send(Delivery::Done(Err(failure.clone())));
-                }
+                callers.map(|(_, sender)| Answer(sender, Err(failure.clone()))).collect()
             }
         }
     }

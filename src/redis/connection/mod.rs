@@ -11,25 +11,25 @@ mod courier;
 mod dialer;
 mod monitor;
 mod pending;
+mod queue;
 mod socket;
 
 use std::sync::{Arc, Weak};
-use std::task::{Poll, ready};
 use std::time::Duration;
 
 pub(super) use address::Address;
 pub(super) use courier::MAX_BATCH;
 use courier::{Courier, Job, RETRY_EVERY};
 use dialer::CONNECT_TIMEOUT;
-use futures_util::{StreamExt, stream};
 use monitor::Monitor;
 use pending::{Delivery, overloaded};
 pub(super) use pending::{Failure, FailureKind, LAST_LOOK, Pending};
+use queue::{Group, Queue};
 use smallvec::SmallVec;
 use socket::Socket;
 use tokio::runtime::Handle;
 use tokio::sync::futures::Notified;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -54,22 +54,6 @@ pub(super) struct Connection {
     pub(super) prefix: String,
     /// How many decisions were made without Redis.
     pub(super) degraded: AtomicU64,
-}
-
-/// The way to the task that sends. It lasts as long as the runtime that first needed it.
-struct Queue {
-    sender: mpsc::UnboundedSender<Group>,
-    runtime: Handle,
-    counts: Arc<Counts>,
-}
-
-type Group = SmallVec<[Job; 1]>;
-
-#[derive(Default)]
-struct Counts {
-    unanswered: AtomicU64,
-    /// The latest ticket that the task has taken from the queue.
-    taken: AtomicU64,
 }
 
 impl Connection {
@@ -247,35 +231,6 @@ impl Connection {
         if stalled.is_some() {
             self.courier.dialer.reset();
         }
-    }
-}
-
-impl Queue {
-    fn start(runtime: Handle, courier: &Arc<Courier>) -> Self {
-        let (sender, mut receiver) = mpsc::unbounded_channel::<Group>();
-        let (courier, counts) = (Arc::clone(courier), Arc::new(Counts::default()));
-        let queue = Self { sender, runtime, counts: Arc::clone(&counts) };
-        queue.runtime.spawn(async move {
-            let (courier, counts) = (&*courier, &*counts);
-            let mut groups = Vec::new();
-            let waiting = stream::poll_fn(|context| {
-                let count = ready!(receiver.poll_recv_many(context, &mut groups, MAX_BATCH));
-                let mut jobs = Vec::with_capacity(count);
-                groups.drain(..).for_each(|group| jobs.extend(group));
-                Poll::Ready((count > 0).then_some(jobs))
-            });
-            let batches = waiting.flat_map(|jobs: Vec<Job>| {
-                counts.taken.store(jobs.last().map_or(0, |job| job.ticket), Relaxed);
-                stream::iter(courier.batches(jobs))
-            });
-            let deliver = |jobs: Vec<Job>| async move {
-                let count = jobs.len() as u64;
-                courier.deliver(jobs).await;
-                counts.unanswered.fetch_sub(count, Relaxed);
-            };
-            batches.for_each_concurrent(None, deliver).await;
-        });
-        queue
     }
 }
 

@@ -8,15 +8,19 @@ local PLAIN, PLAIN_WITH_MORE = 1, 2
 local BUSY, SPARE = 4, 1.25
 
 local read_log, append
+-- Whether the ACL allows that quicker write. Nil until it has been tried.
+local may_patch
 
--- `state` is the last two numbers of the key's one lane. An ACL may not allow the quicker write.
+-- `state` is the last two numbers of the key's one lane. The arguments from `set` on are a log's.
 local function write(name, quota, state, life, is_busy, set, newest, total, cost)
   if set then append(set, life, newest, now, total, cost) end
-  local left = is_busy and try('PTTL', name)
-  if not (type(left) == 'number' and left > grace + life / 1000 and try('SETRANGE', name, '25', state) == LANE_BYTES) then
-    call('SET', name, quota .. state, 'PX', format('%d', grace + 1 + life * (is_busy and SPARE or 1) / 1000))
-  end
   written[name] = true
+  if is_busy and may_patch ~= false then
+    local left = try('PTTL', name)
+    may_patch = may_patch or type(left) == 'number'
+    if may_patch and left > grace + life / 1000 and try('SETRANGE', name, '25', state) == LANE_BYTES then return end
+  end
+  call('SET', name, quota .. state, 'PX', format('%d', grace + 1 + life * (is_busy and SPARE or 1) / 1000))
 end
 
 local decide
