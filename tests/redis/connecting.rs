@@ -176,7 +176,8 @@ async fn the_documented_acl_and_that_of_the_first_release_are_enough() {
         redis.connect().await.unwrap();
         for algorithm in crate::every_algorithm("9/200days") {
             let limiter = SharedLimiter::new(&redis, "test", algorithm).unwrap();
-            assert_eq!(crate::admitted(&limiter, (), 10).await, 9);
+            let batch = futures_util::future::join_all([(); 10].map(|()| limiter.check(()))).await;
+            assert_eq!(batch.iter().flatten().count(), 9);
             limiter.refund((), 1).await.unwrap();
             limiter.reset(()).await.unwrap();
         }

@@ -38,8 +38,9 @@ async fn a_busy_key_outlives_its_spending_by_a_quarter_at_most() {
     let server = Server::start();
     let redis = patient(&server.url()).build().unwrap();
     let limiter = SharedLimiter::new(&redis, "test", quota("100/day")).unwrap();
-    for left in (0..100).rev() {
-        let allowed = limiter.check(()).await.unwrap();
+    for round in (0..25).rev() {
+        let batch = futures_util::future::join_all([(); 4].map(|()| limiter.check(()))).await;
+        let (allowed, left) = (batch[3].unwrap(), 4 * round);
         let (needed, life) =
             (allowed.reset_after(), server.query(&["PTTL", &limiter.redis_key(())]));
         assert_eq!(allowed.remaining(), left);

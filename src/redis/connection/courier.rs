@@ -62,10 +62,10 @@ pub(super) struct Courier {
     channels: Mutex<Channels>,
 }
 
-/// A channel names a key for replies, and carries one batch at a time.
+/// A channel is the start of the name of a key for replies, and carries one batch at a time.
 #[derive(Default)]
 struct Channels {
-    free: Vec<u64>,
+    free: Vec<String>,
     made: u64,
     batches: u64,
 }
@@ -139,12 +139,12 @@ impl Courier {
 
     /// Runs a batch, and returns the answers that are yet to be sent.
     pub(super) async fn deliver(&self, jobs: Vec<Job>) -> Vec<Answer> {
-        let (channel, number) = lock(&self.channels).take();
+        let (channel, number) = lock(&self.channels).take(&self.stem, self.id);
         let was_sharded = self.is_sharded.load(Relaxed) != 0;
         let (requests, callers): (Vec<_>, _) =
             jobs.into_iter().map(|job| (job.request, (job.ticket, job.sender))).unzip();
-        let mut reply_key = format!("{}{:x}-{channel}:", self.stem, self.id);
-        write_name(&mut reply_key, "", 'r', if was_sharded { requests[0].digest } else { 0 });
+        let mut reply_key = String::with_capacity(channel.len() + 40);
+        write_name(&mut reply_key, &channel, 'r', if was_sharded { requests[0].digest } else { 0 });
         let sent = self.clock.now();
         let now =
             self.clock.as_manual().map(|_| sent.saturating_add_signed(self.clock.wall_offset()));
@@ -288,11 +288,11 @@ impl Courier {
 
 impl Channels {
     /// A free channel, and a number that is higher than that of any batch before.
-    fn take(&mut self) -> (u64, u64) {
+    fn take(&mut self, stem: &str, id: u64) -> (String, u64) {
         self.batches += 1;
         let channel = self.free.pop().unwrap_or_else(|| {
             self.made += 1;
-            self.made
+            format!("{stem}{id:x}-{}:", self.made)
         });
         (channel, self.batches)
     }

@@ -8,8 +8,9 @@ local PLAIN, PLAIN_WITH_MORE = 1, 2
 local BUSY, SPARE = 4, 1.25
 
 local read_log, append
--- Whether the ACL allows that quicker write. Nil until it has been tried.
-local may_patch
+-- Whether to use that quicker write: nil until the ACL has allowed it. For one check alone, its two
+-- commands cost more than they save.
+local may_patch = #KEYS > 3 and nil
 
 -- `state` is the last two numbers of the key's one lane. The arguments from `set` on are a log's.
 local function write(name, quota, state, life, is_busy, set, newest, total, cost)
