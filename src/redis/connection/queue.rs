@@ -56,20 +56,26 @@ async fn serve(
         answers
     };
     poll_fn(|context| {
-        while is_open
-            && let Poll::Ready(count) = receiver.poll_recv_many(context, &mut groups, MAX_BATCH)
-        {
-            let mut jobs = Vec::with_capacity(count);
+        let has_halved = !answers.is_empty();
+        loop {
+            // Each batch is started before the next is taken. Taking a long queue whole would use up
+            // the task's turn, and its first callers would wait with nothing sent.
+            let taken = receiver.poll_recv_many(context, &mut groups, MAX_BATCH);
+            is_open = taken != Poll::Ready(0);
+            let mut jobs = Vec::with_capacity(groups.len());
             groups.drain(..).for_each(|group| jobs.extend(group));
-            is_open = count > 0;
             if let Some(last) = jobs.last() {
                 counts.taken.store(last.ticket, Relaxed);
                 running.extend(courier.batches(jobs).into_iter().map(deliver));
             }
-        }
-        let has_halved = !answers.is_empty();
-        while let Poll::Ready(Some(more)) = running.poll_next_unpin(context) {
-            answers.extend(more);
+            while let Poll::Ready(Some(more)) = running.poll_next_unpin(context) {
+                answers.extend(more);
+            }
+            if taken.is_pending() || !is_open {
+                break;
+            } else if !running.is_empty() {
+                answers.drain(..).for_each(Answer::send);
+            }
         }
         // Redis is idle while these callers run. If half of them go first, it gets their next
         // requests while the rest run, and the two sides then work at the same time.
