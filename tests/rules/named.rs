@@ -38,7 +38,7 @@ fn a_thread_waits_its_turn_in_the_files_queue() {
     let (sender, ended) = std::sync::mpsc::channel();
     thread::scope(|scope| {
         for _ in 0..2 {
-            scope.spawn(|| sender.send(limit.acquire_blocking((), 1)));
+            scope.spawn(|| sender.send(limit.acquire_blocking((), 1)).unwrap());
         }
         assert_eq!(reason(ended.recv().unwrap()), Reason::QueueFull);
         clock.advance(HOUR);
