@@ -5,12 +5,11 @@
 
 use std::sync::Arc;
 
-use super::fast::Miss;
 use super::group::{Group, Tier};
 use super::overrides::Place;
 use super::params::{BLOCKED, RuleType, Version, VersionedParams};
 use super::stripes::{Stripes, for_any_receipt};
-use super::word::{LoadedWord, Reading};
+use super::word::{LoadedWord, Miss, Reading};
 use crate::algorithm::{
     Algorithm, Bucket, InFlight, LogRule, Op, Outcome, Pack, Params, Rule, Unlimited, Verdict,
 };

@@ -7,6 +7,7 @@ use super::budgets::Budgets;
 use super::group::Tier;
 use super::overrides::Place;
 use super::params::{Version, VersionedParams};
+use super::word::Miss;
 use crate::algorithm::{Bucket, Outcome, Pack, Reason, Step, Word};
 use crate::clock::Clock;
 use crate::key::Fingerprint;
@@ -22,15 +23,6 @@ pub(crate) struct BucketWord<'a> {
     cell: Cell<'a>,
     /// As the cell holds it. With the mark of a block, it reads as a vast debt.
     value: u64,
-}
-
-/// Why a quick path did not decide.
-#[derive(Clone, Copy)]
-#[repr(u64)] // A byte would split a word of the `Result` that it is in, and slow its copies.
-pub(crate) enum Miss {
-    /// The tier does not seem to track the key.
-    Key,
-    Other,
 }
 
 impl Budgets {

@@ -8,7 +8,7 @@
 //! | `group` | What a limiter and its tiers share |
 //! | `first_sight`, `room`, `eviction`, `weight`, `upkeep` | Keys that come and go |
 //! | `change`, `set_aside`, `overrides` | Changes of quota |
-//! | `logs`, `blocks`, `block_table`, `stripes` | State that is not in the word |
+//! | `logs`, `blocks`, `block_table`, `stripes`, `striping` | State that is not in the word |
 //! | `walk`, `restore` | Reading every budget out, and putting saved ones back |
 //!
 //! Locks are taken in this order: a wait queue, the stripes, `Group::changing`, the key's shard in
@@ -29,6 +29,7 @@ mod restore;
 mod room;
 mod set_aside;
 mod stripes;
+mod striping;
 mod upkeep;
 mod walk;
 mod weight;
@@ -36,8 +37,9 @@ mod word;
 
 pub(crate) use block_table::Block;
 pub(crate) use budgets::Budgets;
-pub(crate) use fast::{Admission, BucketWord, Miss};
+pub(crate) use fast::{Admission, BucketWord};
 pub use group::WhenFull;
 pub(crate) use restore::TierId;
 pub(crate) use set_aside::Former;
 pub(crate) use walk::{Seen, Under};
+pub(crate) use word::Miss;

@@ -12,6 +12,15 @@ use crate::raw::cold;
 use crate::table::Cell;
 use crate::time::Nanos;
 
+/// Why a quick path did not decide.
+#[derive(Clone, Copy)]
+#[repr(u64)] // A byte would split a word of the `Result` that it is in, and slow its copies.
+pub(crate) enum Miss {
+    /// The tier does not seem to track the key.
+    Key,
+    Other,
+}
+
 /// A word, and the rule that was in force when it was loaded.
 #[derive(Clone, Copy)]
 pub(super) struct LoadedWord<'a, R> {

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::admitted::{Admitted, Summary};
 use super::answers::{Allowed, Denied};
+use super::ask::Ask;
 use super::budget_ref::BudgetRef;
-use super::layers::{self, Ask, Asks};
+use super::layers::{self, Asks};
 use crate::algorithm::Outcome;
 use crate::algorithm::{Op, Verdict};
 use crate::time::{Nanos, nanos};

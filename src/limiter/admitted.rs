@@ -3,9 +3,9 @@
 use std::{array, fmt};
 
 use super::answers::{Allowed, Denied};
+use super::ask::Ask;
 use super::charge::{Charge, Tab};
-use super::layers::Ask;
-use super::permit::Held;
+use super::held::Held;
 use crate::algorithm::Verdict;
 
 /// A request that every limit admitted. It holds the permits of the concurrency limits among them,

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::acquire::{Answer, all_on_tokio, at_once, bucket_at_once};
 use super::answers::Allowed;
+use super::ask::Ask;
 use super::budget_ref::BudgetRef;
 use super::inner::LimiterInner;
-use super::layers::Ask;
 use crate::key::Fingerprint;
 
 /// Made only for a request that must wait.

@@ -4,6 +4,7 @@ pub(crate) mod acquire;
 mod adaptive;
 mod admitted;
 mod answers;
+mod ask;
 mod batch;
 mod budget_ref;
 mod builder;
@@ -18,6 +19,7 @@ mod direct;
 mod future;
 #[cfg(feature = "metrics")]
 mod gauges;
+mod held;
 mod inner;
 mod key_texts;
 mod keyed;
@@ -44,6 +46,7 @@ pub(crate) use admitted::SharedPart;
 #[cfg(any(feature = "__request", feature = "redis"))]
 pub(crate) use admitted::Summary;
 pub use answers::{Allowed, Budget, Denied};
+pub use ask::Ask;
 pub(crate) use budget_ref::BudgetRef;
 pub use builder::Builder;
 #[cfg(feature = "__request")]
@@ -57,18 +60,18 @@ pub(crate) use future::Acquire;
 pub use future::AcquireOwned;
 #[cfg(all(feature = "metrics", feature = "redis"))]
 pub(crate) use gauges::Gauge;
+#[cfg(feature = "__request")]
+pub(crate) use held::Held;
 pub(crate) use inner::LimiterInner;
 pub use keyed::KeyedLimiter;
 #[cfg(any(feature = "rules", feature = "redis"))]
 pub(crate) use keyed::MAX_TIERS;
-pub use layers::{Ask, Asks, check_all};
+pub use layers::{Asks, check_all};
 pub use lease::Lease;
 #[cfg(feature = "redis")]
 pub(crate) use names::keep_name;
 #[cfg(feature = "rules")]
 pub(crate) use names::keep_names;
-#[cfg(feature = "__request")]
-pub(crate) use permit::Held;
 pub use permit::Permit;
 #[cfg(any(feature = "__request", feature = "redis"))]
 pub(crate) use reporting::Reporting;

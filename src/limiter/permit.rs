@@ -1,16 +1,10 @@
-use std::cell::Cell;
 use std::fmt;
-use std::sync::Arc;
 
-use super::controller::Sample;
-use crate::Admitted;
-use crate::algorithm::Outcome;
-use crate::algorithm::{InFlight, Op, Receipt};
-use crate::key::Fingerprint;
-use crate::limiter::BudgetRef;
-use crate::limiter::LimiterInner;
-use crate::limiter::{Allowed, Denied};
-use crate::sync::MODEL;
+use super::admitted::Admitted;
+use super::answers::{Allowed, Denied};
+use super::budget_ref::BudgetRef;
+use super::held::Held;
+use crate::algorithm::{InFlight, Op, Outcome};
 
 /// A share of a [`Concurrency`](crate::Concurrency) limit, released on drop, in a panic too.
 ///
@@ -65,67 +59,5 @@ impl Permit {
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Permit").field(&self.allowed).finish()
-    }
-}
-
-/// Permits that go back on drop.
-pub(crate) struct Held {
-    /// `None` only during the drop.
-    inner: Option<Arc<LimiterInner>>,
-    key: Option<Fingerprint>,
-    count: u64,
-    /// Only for an adaptive limit.
-    sample: Option<Sample>,
-}
-
-thread_local! {
-    /// The reference that this thread's last permit had, for its next. Counting one up and down
-    /// costs as much as the permit itself. Only for a limiter with no keys, which is about 600
-    /// bytes to keep alive.
-    static SPARE: Cell<Option<Arc<LimiterInner>>> = const { Cell::new(None) };
-}
-
-impl Held {
-    /// `None` unless the receipt is for permits.
-    #[inline(always)]
-    pub(crate) fn new(budget: BudgetRef<'_>, receipt: Receipt) -> Option<Self> {
-        if !budget.gives_permits() || !receipt.changed() {
-            return None;
-        }
-        let spare =
-            if budget.key.is_none() { SPARE.try_with(Cell::take).ok().flatten() } else { None };
-        let inner = match spare {
-            Some(spare) if Arc::ptr_eq(&spare, budget.inner) => spare,
-            _ => Arc::clone(budget.inner),
-        };
-        let sample = inner.common.adaptive.is_on().then(|| Sample {
-            taken_at: inner.budgets.clock().now(),
-            in_flight: receipt.after,
-            has_failed: false,
-        });
-        Some(Self { inner: Some(inner), key: budget.key, count: receipt.cost, sample })
-    }
-
-    pub(crate) fn fail(&mut self) {
-        if let Some(sample) = &mut self.sample {
-            sample.has_failed = true;
-        }
-    }
-}
-
-impl Drop for Held {
-    #[inline]
-    fn drop(&mut self) {
-        let Some(inner) = self.inner.take() else { return };
-        if let Some(sample) = self.sample {
-            // Before the release, which serves the waiters under the new limit.
-            inner.common.adaptive.record(&inner.budgets, sample);
-        }
-        if self.key.is_some() || MODEL {
-            return BudgetRef { inner: &inner, key: self.key }.release(self.count);
-        }
-        BudgetRef { inner: &inner, key: None }.release(self.count);
-        // If the thread is ending, the reference is simply dropped.
-        let _ = SPARE.try_with(|spare| spare.set(Some(inner)));
     }
 }

@@ -25,6 +25,7 @@ mod network;
 mod overrides;
 mod part;
 mod path;
+mod report;
 #[cfg(feature = "rules")]
 mod resources;
 mod set;
