@@ -112,8 +112,9 @@ fn a_full_table_that_evicts_nobody_finds_its_few_idle_keys() {
         (0..20).for_each(|brief| _ = users.check(brief).unwrap());
         (20..6_000).for_each(|lasting| _ = users.check_n(lasting, 5).unwrap());
         clock.advance(secs(1));
-        assert!((6_000..6_020).all(|newcomer| users.check(newcomer).is_ok()));
-        assert!((6_000..6_020).all(|newcomer| users.peek(newcomer).remaining() == 9));
+        // A newcomer sweeps one shard, and gets no place if that has no idle key. There are eight at most.
+        let is_tracked = |&key: &u64| users.check(key).is_ok() && users.peek(key).remaining() == 9;
+        assert_eq!((6_000..6_028).filter(is_tracked).count(), 20);
         assert_eq!((users.len(), users.forced_evictions()), (6_000, 0));
     }
 }
