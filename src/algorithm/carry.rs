@@ -30,13 +30,14 @@ impl State {
         }
     }
 
-    /// Of two states that were carried to `params` at `now`, the one that has spent more. A warm-up
-    /// is as warm as the warmer, so that its pace does not hang on which that is.
-    pub(crate) fn merged(self, other: Self, params: &Params, now: Nanos) -> Self {
-        let spent = |state| Account { params, state }.spent(now);
+    /// This state, which has been carried to `params`, or else `earlier` if that has spent more. A
+    /// warm-up that a key comes back to is as warm as the warmer, whichever has spent more.
+    pub(crate) fn merged(self, earlier: Account<'_>, params: &Params, now: Nanos) -> Self {
+        let (other, spent) =
+            (earlier.carry_to(params, now), |state| Account { params, state }.spent(now));
         match (&self, &other, params.word_rule()) {
-            (&Self::Word(one), &Self::Word(other), Some(AnyRule::Ramp(ramp))) => {
-                Self::Word(ramp.merged(one, other))
+            (&Self::Word(own), &Self::Word(other), Some(AnyRule::Ramp(ramp))) => {
+                Self::Word(ramp.merged(own, other, earlier.params.is_same_setting(params)))
             }
             _ if spent(&other) > spent(&self) => other,
             _ => self,

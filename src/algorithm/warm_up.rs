@@ -90,10 +90,10 @@ impl Ramp {
         )
     }
 
-    /// The later turn and the greater warmth of the two.
-    pub(super) fn merged(&self, one: Word, other: Word) -> Word {
-        let warmth = self.stored_warmth(one).max(self.stored_warmth(other));
-        self.encode(self.free_at(one.max(other)), warmth)
+    /// The later turn of the two, with the warmth of `own` or, if it `shares_warmth`, of the warmer.
+    pub(super) fn merged(&self, own: Word, other: Word, shares_warmth: bool) -> Word {
+        let shared = if shares_warmth { self.stored_warmth(other) } else { 0 };
+        self.encode(self.free_at(own.max(other)), self.stored_warmth(own).max(shared))
     }
 
     /// From 0 when it is cold to 1.

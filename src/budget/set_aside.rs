@@ -263,8 +263,7 @@ fn carry(formers: &[Former], current: Account<'_>, to: &Params, now: Nanos) -> S
     let counts = |former: &&Former| {
         former.params.is_same_setting(to) || (former.is_cut && former.params.period == to.period)
     };
-    let others = live.filter(counts).map(|former| former.account().carry_to(to, now));
-    others.fold(carried, |most, other| most.merged(other, to, now))
+    live.filter(counts).fold(carried, |most, former| most.merged(former.account(), to, now))
 }
 
 fn are_idle(formers: &[Former], now: Nanos) -> bool {

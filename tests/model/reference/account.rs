@@ -291,7 +291,14 @@ impl Account {
             State::Bucket { .. } => {
                 let is_coarse = matches!(self.kind, Kind::WarmUp { .. });
                 let rounding = self.precision() * self.lean.pick(1, -i128::from(is_coarse));
-                return self.pay(now, then.spent(now - rounding).min(cost * TOKEN));
+                // `then` errs as this model does, and for a refund that is the wrong way.
+                let owed = then.spent(now - rounding);
+                let owed = if owed > 0 { owed + 2 * self.price_error() } else { 0 };
+                self.pay(now, owed.clamp(0, cost * TOKEN));
+                // Part of a charge is rounded, unless that leaves whole tokens.
+                let is_rounded = (1..cost * TOKEN).contains(&owed) && self.spent(now) % TOKEN != 0;
+                let rounding = self.lean.pick(0, self.precision() * self.rate());
+                return self.pay(now, if is_rounded { -rounding } else { 0 });
             }
             State::Windows(windows) => {
                 let mut windows = self.rolled(windows, now);
@@ -370,6 +377,12 @@ impl Account {
         self.lean.pick(1.0, -1.0) / 4_096.0 / self.tokens_to_warm().min(1.0)
     }
 
+    /// By how much this model's price for one request to a warm-up is under the true one.
+    fn price_error(&self) -> Parts {
+        let Kind::WarmUp { .. } = self.kind else { return 0 };
+        (self.warmth_error() / 4.0 * self.tokens_to_warm() * TOKEN as f64) as Parts
+    }
+
     fn tokens_to_warm(&self) -> f64 {
         let Kind::WarmUp { over } = self.kind else { return 1.0 };
         over as f64 * self.count as f64 / self.period as f64
@@ -382,8 +395,9 @@ impl Account {
         let (tokens_to_warm, before) = (self.tokens_to_warm(), self.warmth(at));
         let after = (before + cost as f64 / tokens_to_warm).min(1.0);
         let area_left = |warmth: f64| (COLD_FACTOR - 1.0) * (0.5 - warmth).max(0.0).powi(2);
-        let share = area_left(before) - area_left(after) - self.warmth_error() / 4.0;
+        let share = area_left(before) - area_left(after);
+        let surcharge = (share * tokens_to_warm * TOKEN as f64) as Parts - self.price_error();
         let rounding = self.lean.pick(-1, 1) * self.precision() * self.rate();
-        (after, (share.max(0.0) * tokens_to_warm * TOKEN as f64) as Parts + rounding)
+        (after, surcharge.max(0) + rounding)
     }
 }

@@ -24,13 +24,16 @@ impl Account {
             || new.spent(now) + self.lean.pick(rounding(self) + rounding(new), 0) < self.spent(now)
     }
 
-    /// Of two accounts under one setting, the one that has spent more, and as warm as the warmer.
-    pub fn merged(self, other: Self, now: Nanos) -> Self {
+    /// This account or an `earlier` one, whichever has spent more under this setting. Only an
+    /// earlier one that had this setting brings its warmth.
+    pub fn merged(self, earlier: &Self, now: Nanos) -> Self {
+        let other = earlier.carried_into(Self::new(self.setting, self.lean), now);
         let warmth_of = |account: &Self| match account.state {
             State::Bucket { warmth, .. } => warmth,
             _ => 0.0,
         };
-        let warmer = warmth_of(&self).max(warmth_of(&other));
+        let warmer =
+            warmth_of(&self).max(if earlier.is_like(&self) { warmth_of(&other) } else { 0.0 });
         let mut most = if other.spent(now) > self.spent(now) { other } else { self };
         if let State::Bucket { warmth, .. } = &mut most.state {
             *warmth = warmer;

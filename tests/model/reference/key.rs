@@ -87,9 +87,8 @@ impl Key {
                 || (earlier.is_cut && earlier.account.period == new.period && !last.is_like(&new))
                 || old.lean.knows_more()
         });
-        let accounts = [&last].into_iter().chain(earlier.map(|earlier| &earlier.account));
-        let carried = accounts.map(|account| account.carried_into(new.clone(), now));
-        self.account = carried.reduce(|most, other| most.merged(other, now)).unwrap();
+        let carried = last.carried_into(new.clone(), now);
+        self.account = earlier.fold(carried, |most, earlier| most.merged(&earlier.account, now));
 
         // A log that keeps its period keeps all its entries, so there is nothing to come back to.
         let are_logs = [&old, &new].map(|account| matches!(account.state, State::Log(_)));
