@@ -33,13 +33,17 @@ impl State {
     /// This state, which has been carried to `params`, or else `earlier` if that has spent more. A
     /// warm-up that a key comes back to is as warm as the warmer, whichever has spent more.
     pub(crate) fn merged(self, earlier: Account<'_>, params: &Params, now: Nanos) -> Self {
-        let (other, spent) =
-            (earlier.carry_to(params, now), |state| Account { params, state }.spent(now));
+        let other = earlier.carry_to(params, now);
+        // Two sliding windows can weigh the same now, and fade a period apart.
+        let weight = |state| {
+            let account = Account { params, state };
+            (account.spent(now), account.idle_at())
+        };
         match (&self, &other, params.word_rule()) {
             (&Self::Word(own), &Self::Word(other), Some(AnyRule::Ramp(ramp))) => {
                 Self::Word(ramp.merged(own, other, earlier.params.is_same_setting(params)))
             }
-            _ if spent(&other) > spent(&self) => other,
+            _ if weight(&other) > weight(&self) => other,
             _ => self,
         }
     }

@@ -4,7 +4,7 @@
 //! - `reference` gives the right answers. It shares no code with the library.
 //! - `places` put the same verbs to the library, through its public API.
 //! - `run` compares the two, and shrinks a sequence on which they differ. `found` keeps some.
-//! - `adaptive` is a smaller model of its own, for a limit that no reference can predict.
+//! - `adaptive` and `leased` are smaller models, for limits whose answers can only be bounded.
 //!
 //! `MODEL_SECONDS=600` runs each place for that long on fresh seeds, and `MODEL_SEED=7` runs one case.
 //!
@@ -14,6 +14,8 @@
 mod adaptive;
 mod cases;
 mod found;
+#[cfg(feature = "redis")]
+mod leased;
 mod places;
 mod reference;
 mod run;

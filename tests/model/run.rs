@@ -169,11 +169,12 @@ impl<P: Place> Run<P> {
         let may_tie = differ("reset_after")
             && got.get("reset_after").is_some()
             && got.get("which") != lenient.get("which");
+        let have_spent_apart = differ("remaining") || differ("remaining after a block");
         let is_between = |&(name, value): &(&str, i128)| {
             // In a sliding window, more spent can be forgotten sooner.
             let is_open = is_vague
                 || (may_tie && ["which", "limit"].contains(&name))
-                || (name == "reset_after" && differ("remaining"));
+                || (name == "reset_after" && have_spent_apart);
             // Redis rounds each time up to a tick, and one time can be built on another.
             let is_rounded =
                 self.tick > 1 && ["reset_after", "retry_after", "delay"].contains(&name);
@@ -198,7 +199,11 @@ impl<P: Place> Run<P> {
             )));
         }
         self.compared += 1;
-        if have_parted || is_vague || (matches!(verb, Verb::Peek(_)) && differ("remaining")) {
+        if have_parted
+            || is_vague
+            || (matches!(verb, Verb::Peek(_)) && have_spent_apart)
+            || differ("is cooling")
+        {
             return Err(Stop::TooCloseToCall);
         }
         Ok(true)

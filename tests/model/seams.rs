@@ -79,6 +79,16 @@ fn a_small_quota_and_back_is_no_amnesty() {
 }
 
 #[test]
+fn a_sliding_window_that_is_left_and_found_again_fades_no_sooner() {
+    let window = SlidingWindow::new(Quota::per_hour(7));
+    let (limiter, _) = keyed(window);
+    let reset_after = limiter.check_n(1, 2).unwrap().reset_after();
+    limiter.reconfigure(SlidingLog::new(Quota::per_hour(2))).unwrap();
+    limiter.reconfigure(window).unwrap();
+    assert_eq!(limiter.peek(1).reset_after(), reset_after);
+}
+
+#[test]
 fn two_quotas_in_turn_give_no_more_than_both() {
     for algorithm in ALGORITHMS.map(|algorithm| algorithm(Quota::per_hour(1_000))) {
         let (limiter, clock) = keyed(algorithm);

@@ -43,7 +43,7 @@ pub fn enter_runtime() -> impl Sized {
 }
 
 /// Runs `future` to its end, after the tasks that earlier verbs have left to do.
-fn block_on<T>(future: impl Future<Output = T>) -> T {
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     let in_turn = async {
         tokio::task::yield_now().await;
         tokio::time::timeout(Duration::from_secs(30), future).await.expect("the verb hangs")
@@ -53,7 +53,7 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 /// A prefix in Redis under which no earlier run has left keys.
 #[cfg(feature = "redis")]
-fn fresh_prefix() -> String {
+pub fn fresh_prefix() -> String {
     use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
     static RUNS: AtomicU64 = AtomicU64::new(0);
@@ -64,7 +64,7 @@ fn user(key: usize) -> String {
     format!("user-{key}")
 }
 
-fn algorithm(Setting(kind, quota): Setting) -> Algorithm {
+pub fn algorithm(Setting(kind, quota): Setting) -> Algorithm {
     match kind {
         Kind::Gcra => Gcra::new(quota).into(),
         Kind::Stepped => TokenBucket::new(quota).stepped().into(),

@@ -355,6 +355,10 @@ impl Account {
         (warmth - cooled + self.warmth_error()).clamp(0.0, 1.0)
     }
 
+    pub fn is_cooling(&self, at: Nanos) -> bool {
+        self.idleness(at).is_some_and(|(_, idle, cold_interval)| idle >= cold_interval)
+    }
+
     /// Whether a warm-up has been idle for one cold interval, so that rounding decides if it cools.
     pub fn is_about_to_cool(&self, at: Nanos) -> bool {
         self.idleness(at).is_some_and(|(_, idle, cold_interval)| {

@@ -34,7 +34,8 @@ impl Account {
         };
         let warmer =
             warmth_of(&self).max(if earlier.is_like(&self) { warmth_of(&other) } else { 0.0 });
-        let mut most = if other.spent(now) > self.spent(now) { other } else { self };
+        let weight = |account: &Self| (account.spent(now), account.reset_after(now));
+        let mut most = if weight(&other) > weight(&self) { other } else { self };
         if let State::Bucket { warmth, .. } = &mut most.state {
             *warmth = warmer;
         }

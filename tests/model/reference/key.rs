@@ -257,6 +257,9 @@ impl Key {
             .with("limit", self.account.limit())
             .with("remaining", if blocked > 0 { 0 } else { self.account.remaining(now) })
             .with("reset_after", self.account.reset_after(now).max(blocked))
+            // No place gives these two. They show when the two models have parted ways.
+            .with("remaining after a block", self.account.remaining(now))
+            .with("is cooling", self.account.is_cooling(now).into())
     }
 
     pub fn refused(&self, now: Nanos, cost: i128, reason: Reason) -> Answer {

@@ -13,7 +13,8 @@ use std::cmp::Reverse;
 use tickgate::{Quota, Reason};
 
 use crate::verbs::*;
-use account::{Account, State, TOKEN};
+use account::State;
+pub use account::{Account, TOKEN};
 use key::{Charge, Key};
 use lease::Lease;
 use limit::Limit;
