@@ -49,7 +49,8 @@ pub(super) struct Lease {
     demand: [u64; 2],
     span_end: Nanos,
     pub(super) is_fetching: bool,
-    queue: VecDeque<(u64, oneshot::Sender<Served>)>,
+    /// Each check's cost, and when it came.
+    queue: VecDeque<(u64, Nanos, oneshot::Sender<Served>)>,
 }
 
 /// Redis had no room for `cost`.
@@ -105,7 +106,7 @@ impl Lease {
         let verdict = if self.queue.is_empty() { self.serve(cost, now) } else { None };
         let turn = match verdict {
             Some(verdict) => Turn::Now((verdict, self.receipt.clone())),
-            None => self.enqueue(cost),
+            None => self.enqueue(cost, now),
         };
         let starts_fetch = !self.is_fetching && self.needs_fetch(now);
         self.is_fetching |= starts_fetch;
@@ -178,9 +179,9 @@ impl Lease {
     }
 
     #[cold]
-    fn enqueue(&mut self, cost: u64) -> Turn {
+    fn enqueue(&mut self, cost: u64, now: Nanos) -> Turn {
         let (sender, receiver) = oneshot::channel();
-        self.queue.push_back((cost, sender));
+        self.queue.push_back((cost, now, sender));
         Turn::Later(receiver)
     }
 
@@ -194,8 +195,8 @@ impl Lease {
     /// The fewest and the most tokens to fetch: for the first in the queue, and for all or a batch.
     pub(super) fn wanted(&self, now: Nanos) -> (u64, u64) {
         let short = |cost: u64| cost.saturating_sub(self.usable(now));
-        let least = self.queue.front().map_or(1, |(cost, _)| short(*cost)).max(1);
-        let queued = self.queue.iter().fold(0, |sum: u64, (cost, _)| sum.saturating_add(*cost));
+        let least = self.queue.front().map_or(1, |(cost, ..)| short(*cost)).max(1);
+        let queued = self.queue.iter().fold(0, |sum: u64, (cost, ..)| sum.saturating_add(*cost));
         (least, short(queued).max(self.batch()).clamp(least, self.plan.burst))
     }
 
@@ -236,12 +237,12 @@ impl Lease {
         self.reset_at = reply.received.saturating_add(reply.reset_after.max(wait));
         self.more_at = reply.received.saturating_add(reply.until_more);
 
-        // They came before the reply, so it is in time for them however long it took.
-        for (cost, sender) in mem::take(&mut self.queue) {
+        // However long the reply took, it is in time for those that came before its tokens expired.
+        for (cost, came, sender) in mem::take(&mut self.queue) {
             if !sender.is_closed() {
-                match self.serve(cost, reply.sent) {
+                match self.serve(cost, reply.sent.max(came)) {
                     Some(verdict) => _ = sender.send((verdict, self.receipt.clone())),
-                    None => self.queue.push_back((cost, sender)),
+                    None => self.queue.push_back((cost, came, sender)),
                 }
             }
         }
@@ -253,7 +254,7 @@ impl Lease {
     }
 
     pub(super) fn take_queue(&mut self) -> Vec<oneshot::Sender<Served>> {
-        self.queue.drain(..).map(|(_, sender)| sender).collect()
+        self.queue.drain(..).map(|(.., sender)| sender).collect()
     }
 
     /// Ends a fetch that failed, and lets its queue decide without Redis.
