@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::budgets::{Budgets, start};
-use super::group::{MAX_UNUSED_TIERS, Moving};
+use super::group::{MAX_UNUSED_TIERS, Moving, Tier};
 use super::overrides::Place;
-use super::room::Room;
+use super::room::{Attempt, Room};
 use super::set_aside::Former;
 use crate::algorithm::{Account, Algorithm, Params, State};
 use crate::error::ConfigError;
@@ -36,6 +36,12 @@ impl Budgets {
         Ok(TierId(group.tiers.len() - 1))
     }
 
+    /// Makes room for about this many keys like `key`. A file lists keys in the order of their
+    /// slots, so in a table that has yet to grow they would pile up at one end of each shard.
+    pub(crate) fn expect_keys(&self, key: Fingerprint, count: usize) {
+        self.group().first_tier().table.reserve(key.width, count.min(self.max_keys()));
+    }
+
     /// Comes before the key's account.
     pub(crate) fn restore_former(&self, key: Option<Fingerprint>, former: Former) {
         if !self.gives_permits() {
@@ -52,18 +58,20 @@ impl Budgets {
         (params, state): (&Arc<Params>, State),
         now: Nanos,
     ) {
-        let (group, moving) = (self.group(), Moving { params: Arc::clone(params), state, mark: 0 });
+        let (group, account) = (self.group(), Account { params, state: &state });
+        let moving = |state| Moving { params: Arc::clone(params), state, mark: 0 };
         let (key, tier) = match (key, group.tiers.get(tier)) {
             _ if self.gives_permits() => return,
-            (Some(key), Some(tier))
-                if !moving.account().is_idle(now) || self.has_former(key, now) =>
-            {
+            (Some(key), Some(tier)) if !account.is_idle(now) || self.has_former(key, now) => {
                 (key, tier)
             }
             (Some(_), _) => return,
-            (None, _) => return self.restore_own(moving, now),
+            (None, _) => return self.restore_own(moving(state), now),
         };
-        let mut moving = Some(moving);
+        if self.try_restore(tier, key, account, now) {
+            return;
+        }
+        let mut moving = Some(moving(state));
         self.with_room(key, |attempt| {
             let mut home = self.lock_home(key);
             // A key that changed tier during the save is in it twice, and the later is right.
@@ -84,6 +92,26 @@ impl Budgets {
                 },
             })
         });
+    }
+
+    /// The quick way, for a key that has one tier to go to, nothing to set aside, and room waiting.
+    fn try_restore(&self, tier: &Tier, key: Fingerprint, account: Account<'_>, now: Nanos) -> bool {
+        let (group, (params, version)) = (self.group(), tier.params.read());
+        if group.tiers.get(1).is_some() || !account.params.is_same_setting(&params) {
+            return false;
+        }
+        // So that the key's bucket is on its way while its word is worked out.
+        tier.table.prefetch(key);
+        let state = account.carry_to(&params, now);
+        let mut keys = tier.table.lock(key);
+        let has_room = keys.stamp() == version.tag()
+            && !keys.is_crowded()
+            && keys.cell(key).is_none()
+            && group.count_key(Attempt::Usual);
+        if has_room {
+            keys.insert(key, group.attach((state, 0), version));
+        }
+        has_room
     }
 
     fn restore_own(&self, moving: Moving, now: Nanos) {

@@ -32,12 +32,25 @@ impl Table {
             capacity => (capacity - 6 * capacity.isqrt()) << depth,
         };
         let depth = (0..).find(|&depth| planned(depth) >= keys).unwrap_or_default();
-        let mut cursor = Some(Cursor::start(width)).filter(|_| keys > 0);
+        if keys > 0 {
+            self.grow_to(width, depth);
+        }
+        self.directory(width).set_min_depth(depth);
+    }
+
+    /// Grows now as far as this many keys would make it. It can shrink again.
+    pub(crate) fn reserve(&self, width: Width, keys: usize) {
+        let holds_all =
+            |&depth: &u8| shard::capacity(shard::LARGE_WORDS, width, depth) << depth >= keys;
+        self.grow_to(width, (0..).find(holds_all).unwrap_or_default());
+    }
+
+    fn grow_to(&self, width: Width, depth: u8) {
+        let mut cursor = Some(Cursor::start(width));
         while let Some(at) = cursor {
             let mut shard = self.lock(at.0);
             if shard.is_large_at(depth) { cursor = shard.next_of_its_width() } else { shard.grow() }
         }
-        self.directory(width).set_min_depth(depth);
     }
 
     /// The key's cell, and a value that only a CAS or a second `load` can vouch for.

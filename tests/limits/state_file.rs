@@ -374,3 +374,20 @@ fn the_samples_of_format_1_open() {
     let left = addresses.map(|it| clients.peek(it.parse::<IpAddr>().unwrap()).remaining());
     assert_eq!(left, [90, 89, 88]);
 }
+
+#[test]
+fn a_large_table_comes_back_whole_and_no_larger() {
+    let host = Host::new();
+    let start = |at| host.builder(KeyedLimiter::<u64>::builder(Quota::per_day(10)), at).0.build();
+    let users = start(secs(0));
+    let cost = |user| if user % 8 == 0 { 10 } else { 1 };
+    (0..20_000).for_each(|user| _ = users.check_n(user, cost(user)));
+    users.save().unwrap();
+    let restarted = start(secs(0));
+    assert!((0..20_000).all(|user| restarted.peek(user).remaining() == 10 - cost(user)));
+    assert!(restarted.bytes() <= users.bytes());
+    // By then only the heavy users have anything to remember.
+    let later = start(3 * HOUR);
+    assert_eq!(later.len(), 2_500);
+    assert!(later.bytes() <= users.bytes() / 2);
+}

@@ -22,6 +22,9 @@ const SET_ASIDE: u8 = 4;
 const BLOCK: u8 = 5;
 const OVERRIDE: u8 = 6;
 
+/// The first keys that have not refilled tell how many a file has in all.
+const SAMPLE: usize = 1_024;
+
 /// A limit that is to be saved.
 pub(crate) struct LiveLimit<'a> {
     pub(crate) name: &'a str,
@@ -139,7 +142,7 @@ impl<'a> SavedLimit<'a> {
         let at = SavedAt { unix: self.unix, wall_offset };
         let after_save = |time: i64| at.reading().saturating_add(time).max(0).cast_unsigned();
         let (mut reader, mut settings) = (Reader(self.records), HashMap::new());
-        let mut current: Option<&mut Known> = None;
+        let (mut current, mut is_sized): (Option<&mut Known>, _) = (None, false);
         while let Some(kind) = reader.byte() {
             if kind == SETTING {
                 current = Some(match settings.entry(reader.text()?) {
@@ -169,7 +172,14 @@ impl<'a> SavedLimit<'a> {
             let Known { setting, rule, tier } = current.as_deref_mut()?;
             let (params, state) = (&rule.params, rule.state(|| reader.number())?);
             match kind {
-                BASE => budgets.restore(TierId::default(), key, (params, state), now),
+                BASE => {
+                    budgets.restore(TierId::default(), key, (params, state), now);
+                    if let Some(key) = key.filter(|_| !is_sized && budgets.len() == SAMPLE) {
+                        let bytes_a_key = (self.records.len() - reader.0.len()) / SAMPLE;
+                        budgets.expect_keys(key, self.records.len() / bytes_a_key.max(1));
+                        is_sized = true;
+                    }
+                }
                 TIER | OVERRIDE => {
                     // An override is outside `max_keys`, but waits in a tier until it is set again.
                     if kind == OVERRIDE {
