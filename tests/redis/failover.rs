@@ -95,6 +95,9 @@ async fn a_cluster_follows_a_replica_that_takes_over_from_a_frozen_primary() {
     let is_there = |key: &u32| cluster.slot(&limiter.redis_key(key)) > 11_000;
     let (moved, kept) = ((0..).find(is_there).unwrap(), (0..).find(|key| !is_there(key)).unwrap());
     spend(&limiter, moved, replica).await;
+    // A replica takes over only the slots that it has heard are its primary's.
+    let nodes = || replica.query::<String>(&["CLUSTER", "NODES"]);
+    eventually("the replica knew the slots", async || nodes().contains("-16383")).await;
     primary.freeze();
     assert!(limiter.peek(moved).await.is_degraded());
     replica.query::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
