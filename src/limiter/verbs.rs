@@ -214,8 +214,8 @@ macro_rules! verbs {
         /// # Panics
         ///
         /// If the algorithm cannot take the quota; [`reconfigure`](Self::reconfigure) returns that
-        /// as an error. That is a rate too high for `SlidingWindow` or `WarmUp`, or a fraction such
-        /// as `1.5/s` for a window or a stepped bucket.
+        /// as an error. That is a rate too high for `SlidingWindow` or `WarmUp`, a fraction such
+        /// as `1.5/s` for a window or a stepped bucket, or part of a day in a time zone.
         #[track_caller]
         pub fn set_quota(&self, quota: $crate::Quota) {
             $crate::error::or_panic(self.reconfigure(quota));

@@ -9,6 +9,9 @@ use tickgate::{Concurrency, KeyedLimiter, Limiter, ManualClock, Quota, Reason, c
 
 use crate::run::seeds;
 
+/// Ends a piece of work, and is told whether that failed.
+type Work = Box<dyn FnOnce(bool)>;
+
 struct Case {
     rng: Rng,
     clock: ManualClock,
@@ -16,8 +19,8 @@ struct Case {
     /// The `min` that the limit was given, if it adapts. A lower `max` cuts it only while that lasts.
     min: Option<u32>,
     max: u32,
-    /// Each ends a piece of work, and is told whether that failed.
-    held: Vec<(u64, Box<dyn FnOnce(bool)>)>,
+    /// Each with its permits.
+    held: Vec<(u64, Work)>,
 }
 
 impl Case {
@@ -44,7 +47,7 @@ impl Case {
 
     fn start(&mut self) {
         let (cost, (_, remaining)) = (self.rng.choice([1, 1, 1, 2, 5]).unwrap(), self.look());
-        let work: Result<Box<dyn FnOnce(bool)>, _> = if self.rng.bool() {
+        let work: Result<Work, _> = if self.rng.bool() {
             let permit = self.limiter.try_permit(cost);
             permit.map(|mut it| Box::new(move |fails: bool| _ = fails.then(|| it.fail())) as _)
         } else {

@@ -73,7 +73,7 @@ impl RulesFile {
             Verb::Lease(_, batch)
                 if self.setup.store == Store::Memory && self.setup.main.0 != Kind::Concurrency =>
             {
-                limit.lease(key, batch as u64).map(|lease| done(outstanding.leases.push(lease)))
+                limit.lease(key, batch as u64).map(|lease| outstanding.leases.push(lease)).map(done)
             }
             Verb::Hold(_, cost) if !self.config.shadow => {
                 limit.hold(key, cost as u64).await.map(|tab| {
