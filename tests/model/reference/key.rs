@@ -175,6 +175,11 @@ impl Key {
     fn give_back(&mut self, now: Nanos, refund: impl FnOnce(&mut Account)) {
         let before = self.account.counted(now);
         refund(&mut self.account);
+        // Redis does not see a pause, and gives back to the account before it.
+        let lean = self.account.lean;
+        if lean.store == Store::Redis && !lean.is_strict && self.account.state == State::Uncounted {
+            self.locked_until = 0;
+        }
         if self.account.counted(now) < before && self.account.remaining(now) > 0 {
             self.locked_until = 0;
         }
@@ -188,11 +193,6 @@ impl Key {
 
     pub fn refund(&mut self, now: Nanos, cost: i128) {
         self.give_back(now, |account| account.refund(now, cost));
-        // Redis does not see a pause, and gives back to the account before it.
-        let lean = self.account.lean;
-        if lean.store == Store::Redis && !lean.is_strict && self.account.state == State::Uncounted {
-            self.locked_until = 0;
-        }
         for earlier in self.set_aside.iter_mut().filter(|it| !it.account.lean.knows_more()) {
             earlier.account.refund(now, cost);
         }
