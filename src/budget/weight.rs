@@ -97,7 +97,7 @@ impl EvictionPolicy for BucketPolicy {
     #[inline(always)]
     fn weigh(&self, word: Word) -> Weight {
         let class = if word > *self.light.end() { Weight::OUT_OF_BUDGET } else { Weight::LIGHT };
-        if word < *self.light.start() { Weight::IDLE } else { class.by((word / 4).into()) }
+        word.checked_sub(*self.light.start()).map_or(Weight::IDLE, |spent| class.by(spent.into()))
     }
 
     #[inline(always)]

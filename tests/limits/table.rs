@@ -276,3 +276,20 @@ fn newcomers_that_race_for_one_slot_are_all_admitted() {
     });
     assert_eq!((refused, users.len()), (0, 1));
 }
+
+#[test]
+fn a_full_table_tells_apart_keys_that_differ_by_one_token() {
+    for algorithm in bursting(quota("4/hour")) {
+        // The keys' places are random, so a tie would go the wrong way in one of these.
+        for _ in 0..20 {
+            let (users, _) = bounded(algorithm, 3, WhenFull::EvictLightest);
+            (1..=3).for_each(|key| _ = users.check_n(key, key).unwrap());
+            users.check(4).unwrap();
+            assert_eq!(
+                [1, 2, 3].map(|key| users.peek(key).remaining()),
+                [4, 2, 1],
+                "{algorithm:?}"
+            );
+        }
+    }
+}
