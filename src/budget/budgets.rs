@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::group::{Group, Tier};
 use super::overrides::Place;
 use super::params::{BLOCKED, RuleType, Version, VersionedParams};
+use super::set_aside::SetAside;
 use super::stripes::{Stripes, for_any_receipt};
 use super::word::{LoadedWord, Miss, Reading};
 use crate::algorithm::{
@@ -169,18 +170,21 @@ impl Budgets {
     pub(crate) fn run(&self, key: Option<Fingerprint>, op: Op) -> Outcome {
         let op = for_any_receipt(op);
         self.keep_time(self.params(), None);
-        let mut outcome = match (op, self.group.get()) {
-            (Op::Reset, Some(group)) => {
-                self.clear_past(key);
+        // Asked for again after the op, since a limiter's first change of quota makes it.
+        let set_aside = || self.group.get().map(|group| &group.set_aside);
+        let mut outcome = match op {
+            Op::Reset => {
+                if self.group.get().is_some() {
+                    self.clear_past(key);
+                }
                 let outcome = self.run_anywhere(key, op);
                 // A change of quota that reached the key meanwhile has set its old account aside.
-                group.set_aside.forget(key);
+                set_aside().inspect(|set_aside| set_aside.forget(key));
                 outcome
             }
-            (Op::Refund { cost, of }, Some(group)) => {
-                group
-                    .set_aside
-                    .around_refund(key, (cost, of), &self.clock, || self.run_anywhere(key, op))
+            Op::Refund { cost, of } => {
+                let refund = || self.run_anywhere(key, op);
+                SetAside::around_refund(set_aside, key, (cost, of), &self.clock, refund)
             }
             _ => self.run_anywhere(key, op),
         };

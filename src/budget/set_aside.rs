@@ -120,22 +120,22 @@ impl SetAside {
         })
     }
 
-    /// Runs `refund` on the key's word, and gives `cost` back to its accounts here too, but not to
-    /// one that was set aside before the charge.
+    /// Runs `refund` on the key's word, and gives `cost` back to its accounts in what `get` finds,
+    /// but not to one that was set aside before the charge.
     #[inline(always)]
-    pub(super) fn around_refund<T>(
-        &self,
+    pub(super) fn around_refund<'a, T>(
+        get: impl Fn() -> Option<&'a Self>,
         key: Option<Fingerprint>,
         (cost, of): (u64, Option<Receipt>),
         clock: &Clock,
         refund: impl FnOnce() -> T,
     ) -> T {
-        let count = self.count.load(Relaxed);
-        self.refund(key, (cost, of), clock, |number| number < count);
+        let count = get().map_or(0, |it| it.count.load(Relaxed));
+        get().inspect(|it| it.refund(key, (cost, of), clock, |number| number < count));
         let result = refund();
         // A change of quota can have set the key's account aside before the refund reached it.
-        if self.count.load(Relaxed) != count {
-            self.refund(key, (cost, of), clock, |number| number >= count);
+        if let Some(it) = get().filter(|it| it.count.load(Relaxed) != count) {
+            it.refund(key, (cost, of), clock, |number| number >= count);
         }
         result
     }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::Instant;
 
 use tickgate::{Concurrency, KeyedLimiter, Limiter, ManualClock, Quota, Reason, check_all};
@@ -141,4 +142,34 @@ fn racing_layers_and_leases_admit_exactly_the_shared_limit() {
         admitted
     });
     assert_eq!(admitted + everyone.peek().remaining(), limit);
+}
+
+#[test]
+fn a_reset_or_refund_that_meets_the_first_change_of_quota_is_not_lost() {
+    for round in 0..10 {
+        let limiters: Vec<_> = (0..2_000).map(|_| direct(quota("1000/day")).0).collect();
+        limiters.iter().for_each(|limiter| _ = limiter.check_n(1_000).unwrap());
+        let reached = AtomicU64::new(0);
+        thread::scope(|scope| {
+            // It sleeps so that it can also interrupt the other thread on one core.
+            scope.spawn(|| {
+                while let Some(limiter) = limiters.get(reached.load(Relaxed) as usize) {
+                    limiter.set_quota(quota("10/day"));
+                    thread::sleep(ns(5_000));
+                }
+            });
+            for limiter in &limiters {
+                if round % 2 == 0 {
+                    limiter.reset()
+                } else {
+                    limiter.refund(1_000)
+                }
+                reached.fetch_add(1, Relaxed);
+            }
+        });
+        for limiter in &limiters {
+            limiter.set_quota(quota("1000/day"));
+            assert_eq!(limiter.peek().remaining(), 1_000, "round {round}");
+        }
+    }
 }
