@@ -52,10 +52,15 @@ impl Cached {
     fn refresh(&self, age: Nanos) -> Nanos {
         let now = self.real.fresh();
         if now > self.now() + age {
-            self.real.mark(now);
-            self.now.fetch_max(now, Relaxed);
+            self.advance_to(now);
         }
         now
+    }
+
+    /// `reading` is from the real clock.
+    pub(super) fn advance_to(&self, reading: Nanos) {
+        self.real.mark(reading);
+        self.now.fetch_max(reading, Relaxed);
     }
 }
 

@@ -168,8 +168,11 @@ impl Clock {
 
     /// Tells the clock that `reading` went into a budget, where other cores will meet it.
     pub(crate) fn used(&self, reading: Nanos) {
-        if let Source::Tsc(tsc) = &*self.0 {
-            tsc.mark(reading);
+        match &*self.0 {
+            Source::Tsc(tsc) => tsc.mark(reading),
+            // On an older reading, the budget would seem to be a token short.
+            Source::Cached(cached) => cached.advance_to(reading),
+            _ => {}
         }
     }
 

@@ -192,3 +192,13 @@ fn the_cached_clock_delivers_the_full_rate_with_a_burst_of_one() {
         }
     }
 }
+
+#[test]
+fn on_the_cached_clock_the_first_checks_count_down_by_one() {
+    let clock = Clock::cached();
+    for _ in 0..20 {
+        let limiter = Limiter::builder(quota("100/day")).clock(clock.clone()).build();
+        let remaining = [(); 3].map(|()| limiter.check().unwrap().remaining());
+        assert_eq!((remaining, limiter.peek().remaining()), ([99, 98, 97], 97));
+    }
+}
