@@ -55,6 +55,18 @@ impl Store {
         either!(self, local => local.budget(tier, key).peek(), shared => shared.in_tier(tier).peek(key).await)
     }
 
+    /// The store whose own quota is that of this tier, if there is such a tier.
+    pub(crate) fn tier(&self, name: &str) -> Option<Self> {
+        Some(either!(
+            self,
+            local => {
+                let inner = Arc::clone(local.tiers.as_ref()?.find(name)?);
+                Self::Local(Local { inner, ..local.clone() })
+            },
+            shared => Self::Shared(Shared { limiter: shared.limiter.tier(name)?.clone(), ..shared.clone() }),
+        ))
+    }
+
     pub(crate) fn reconfigure(&self, setting: Algorithm) -> Result<(), ConfigError> {
         either!(self, local => local.inner.reconfigure(setting), shared => shared.limiter.reconfigure(setting))
     }

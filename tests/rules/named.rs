@@ -85,3 +85,17 @@ fn a_shared_limit_names_what_to_use_instead() {
     assert!(limit.lease((), 8).unwrap_err().to_string().contains("`leased = true`"));
     assert!(limit.acquire_blocking((), 1).unwrap_err().to_string().contains("use `acquire`"));
 }
+
+#[test]
+fn a_new_quota_for_a_tier_leaves_the_other_keys_alone() {
+    let text = file("quota = '10/day'\nkey = 'header:u'\ntiers.pro = '50/day'");
+    let rules = rules(&text);
+    let (limit, quota) = (rules.limit("a").unwrap(), "900/day".parse().unwrap());
+    let both = || (remaining(&rules, ALICE), remaining(&rules, ALICE.tier("pro")));
+    limit.tier("pro").set_quota(quota).unwrap();
+    assert_eq!((both(), limit.tier("pro").quota().unwrap()), ((10, 900), quota));
+    let error = limit.tier("Pro").set_quota(quota).unwrap_err();
+    assert!(error.to_string().contains("no tier `Pro`"), "{error}");
+    rules.reload(&text).unwrap();
+    assert_eq!(both(), (10, 50));
+}

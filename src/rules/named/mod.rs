@@ -213,12 +213,15 @@ impl NamedLimit {
         ))
     }
 
-    /// The limit's own quota, before any tier or override.
+    /// The limit's quota, or that of its [`tier`](Self::tier), before any override.
     pub fn quota(&self) -> Result<Quota, CheckError> {
-        Ok(self.set()?.limits[0].store.algorithm().quota)
+        let store = &self.set()?.limits[0].store;
+        let tier = self.tier.as_deref().and_then(|name| store.tier(name));
+        Ok(tier.as_ref().unwrap_or(store).algorithm().quota)
     }
 
-    /// Changes the limit's own quota in this process, until the next reload.
+    /// Changes the limit's quota, or that of its [`tier`](Self::tier), in this process until the next
+    /// reload. It fails if the limit has no such tier.
     pub fn set_quota(&self, quota: Quota) -> Result<(), CheckError> {
         self.reconfigure(quota)
     }
@@ -226,7 +229,11 @@ impl NamedLimit {
     /// As [`set_quota`](Self::set_quota), for a quota, another algorithm, or a new
     /// [`Concurrency`](crate::Concurrency) limit.
     pub fn reconfigure(&self, setting: impl Into<Algorithm>) -> Result<(), CheckError> {
-        Ok(self.set()?.limits[0].store.reconfigure(setting.into())?)
+        let store = &self.set()?.limits[0].store;
+        let Some(name) = &self.tier else { return Ok(store.reconfigure(setting.into())?) };
+        let missing =
+            || ConfigError::new(format!("the limit `{}` has no tier `{name}`", self.name));
+        Ok(store.tier(name).ok_or_else(missing)?.reconfigure(setting.into())?)
     }
 
     /// Turns shadow mode on or off in this process, until the next reload.
