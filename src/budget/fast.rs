@@ -91,11 +91,15 @@ impl Budgets {
 
     /// For a caller that shares one clock reading between several checks.
     #[inline(always)]
-    pub(crate) fn load_bucket(&self, key: Option<Fingerprint>) -> Option<BucketWord<'_>> {
-        self.load::<false>(key, Version::OUT_OF_LINE | Version::STRIPED).ok()
+    pub(crate) fn load_bucket<const NEAR_HOME: bool>(
+        &self,
+        key: Option<Fingerprint>,
+    ) -> Result<BucketWord<'_>, Miss> {
+        self.load::<NEAR_HOME>(key, Version::OUT_OF_LINE | Version::STRIPED)
     }
 
-    /// The key's word, if the version has no flags but some of `allowed`.
+    /// The key's word, if the version has no flags but some of `allowed`. `NEAR_HOME` cuts the search
+    /// short, for code that is inlined into the caller.
     #[inline(always)]
     fn load<const NEAR_HOME: bool>(
         &self,
@@ -243,10 +247,5 @@ impl Admission<'_> {
         let tag = loaded.version.tag();
         let step = Step::new(tag, loaded.word(), after, cost, now, None);
         (after ^ tag, Outcome::of(step, rule.pack(), now))
-    }
-
-    /// The outcome of seeing that it fits, and charging nothing.
-    pub(super) fn look(self) -> Outcome {
-        Self { after: self.loaded.word(), ..self }.value_and_outcome().1
     }
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::budgets::Budgets;
-use super::fast::{Admission, BucketWord};
+use super::fast::BucketWord;
 use super::group::{Moving, Tier, TierShard, WhenFull};
 use super::params::{BLOCKED, Version};
 use super::room::{Attempt, Room};
 use crate::algorithm::Outcome;
 use crate::algorithm::{Account, Log, Op, Reason, Rule, State, Verdict, Word};
-use crate::key::Fingerprint;
+use crate::key::{Fingerprint, Width};
 use crate::table::{Cell, LockedShard};
 use crate::time::Nanos;
 
@@ -63,44 +63,42 @@ impl Budgets {
     /// caller has just missed the key, since one that is tracked must not meet the lock.
     #[inline(always)]
     pub(super) fn try_new_key(&self, key: Fingerprint, cost: u64) -> Option<Outcome> {
-        let (mut keys, admission) = self.admit_new_key(key, cost)?;
-        let (value, outcome) = admission.value_and_outcome();
-        if keys.is_crowded() || !self.group.get()?.count_key(Attempt::Usual) {
-            keys = self.with_room_made(self.tier.as_deref()?, keys, key.hash, outcome.now)?;
+        let (tier, group) = (self.tier.as_deref()?, self.group.get()?);
+        let (first_word, now) = (self.load_first_word()?, self.clock.now());
+        let mut keys = tier.table.lock(key);
+        // The version is vouched for under the lock, so a change of quota will find the key.
+        let (value, outcome) = first_word.admission(cost, now)?.value_and_outcome();
+        let is_plain = keys.stamp() == first_word.version.tag()
+            && keys.forgotten_at() <= now
+            && group.has_one_quota()
+            && keys.surely_lacks(key);
+        if !is_plain {
+            return None;
+        }
+        if keys.is_crowded() || !group.count_key(Attempt::Usual) {
+            keys = self.with_room_made(tier, keys, key.hash, now)?;
         }
         keys.insert(key, value);
         Some(outcome)
     }
 
-    /// As `try_new_key`, for the two ops that a check of several limits makes of each.
+    /// `try_new_key` behind a call, for a path that meets new keys seldom.
     #[inline(never)]
-    pub(crate) fn try_run_on_new_key(&self, key: Fingerprint, op: Op) -> Option<Outcome> {
-        match op {
-            Op::Take { cost, .. } => self.try_new_key(key, cost),
-            Op::Look { cost, ahead: 0, .. } => Some(self.admit_new_key(key, cost)?.1.look()),
-            _ => None,
-        }
+    pub(crate) fn charge_new_key(
+        &self,
+        hash: u64,
+        rest: u64,
+        width: Width,
+        cost: u64,
+    ) -> Option<Outcome> {
+        self.try_new_key(Fingerprint { hash, rest, width }, cost)
     }
 
-    /// The key's shard and its first charge, if the key is new and `cost` fits.
+    /// The word that a new key starts from, if `try_new_key` can be used. It is never to be charged.
     #[inline(always)]
-    fn admit_new_key(
-        &self,
-        key: Fingerprint,
-        cost: u64,
-    ) -> Option<(LockedShard<'_>, Admission<'_>)> {
-        let (tier, group) = (self.tier.as_deref()?, self.group.get()?);
-        let is_alone = || group.tiers.len() == 1 && group.overrides_in_use().is_none();
-        let first_word = BucketWord::beside(&tier.params, Version::OUT_OF_LINE)?;
-        let now = is_alone().then(|| self.clock.now())?;
-        let keys = tier.table.lock(key);
-        // The version is vouched for under the lock, so a change of quota will find the key.
-        let admission = first_word.admission(cost, now)?;
-        let is_plain = keys.stamp() == first_word.version.tag()
-            && keys.forgotten_at() <= now
-            && is_alone()
-            && keys.surely_lacks(key);
-        is_plain.then_some((keys, admission))
+    pub(crate) fn load_first_word(&self) -> Option<BucketWord<'_>> {
+        let tier = self.tier.as_deref().filter(|_| self.group().has_one_quota())?;
+        BucketWord::beside(&tier.params, Version::OUT_OF_LINE)
     }
 
     /// `None` if there is no room in this shard, or its words are of an earlier rule.

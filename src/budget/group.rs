@@ -175,6 +175,12 @@ impl Group {
         self.overrides.get().filter(|overrides| overrides.were_ever_set())
     }
 
+    /// Whether there are no tiers and no overrides, so that a key is in the first table or nowhere.
+    #[inline(always)]
+    pub(super) fn has_one_quota(&self) -> bool {
+        self.tiers.len() == 1 && self.overrides_in_use().is_none()
+    }
+
     pub(super) fn has_logs(&self) -> bool {
         self.logs.get().is_some_and(|logs| logs.are_in_use())
     }

@@ -47,14 +47,16 @@ impl Budgets {
         let calm = stripes.calm();
         let stands = |it: &Outcome| it.changed() || (calm.is_some() && stripes.calm() == calm);
         (self.take_batch(stripes, cost))
-            .or_else(|| self.check_loaded(self.load_bucket(None)?, cost).filter(stands))
+            .or_else(|| {
+                self.check_loaded(self.load_bucket::<false>(None).ok()?, cost).filter(stands)
+            })
             .unwrap_or_else(|| self.run(None, Op::check(cost)))
     }
 
     /// Takes `cost` and fills the stripe, if the bucket has plenty.
     #[inline(always)]
     fn take_batch(&self, stripes: &Stripes, cost: u64) -> Option<Outcome> {
-        let (batch, loaded) = (stripes.batch.load(Relaxed), self.load_bucket(None)?);
+        let (batch, loaded) = (stripes.batch.load(Relaxed), self.load_bucket::<false>(None).ok()?);
         let plenty = batch * stripes.each.len() as u64;
         let now = (1..=batch).contains(&cost).then(|| self.clock.now())?;
         loaded.fits(cost + plenty, now).then_some(())?;

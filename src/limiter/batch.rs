@@ -51,7 +51,7 @@ impl<K> KeyedLimiter<K> {
             let now = budgets.clock().now();
             for (admitted, (key, cost)) in admitted.iter_mut().zip(chunk.into_iter().flatten()) {
                 let key = Some(key);
-                *admitted = if let Some(loaded) = budgets.load_bucket(key)
+                *admitted = if let Ok(loaded) = budgets.load_bucket::<false>(key)
                     && loaded.admission(cost, now).and_then(Admission::charge).is_some()
                 {
                     inner.reporting.count(None);

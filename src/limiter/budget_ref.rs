@@ -39,9 +39,11 @@ impl<'a> BudgetRef<'a> {
     #[inline]
     pub(crate) fn run_soon(self, op: Op) -> Outcome {
         let budgets = &self.inner.budgets;
-        let quick = match (budgets.try_run::<Bucket>(self.key, op), self.key) {
-            (Err(Miss::Key), Some(key)) => budgets.try_run_on_new_key(key, op),
-            (tried, _) => tried.ok(),
+        let quick = match (budgets.try_run::<Bucket>(self.key, op), self.key, op) {
+            (Err(Miss::Key), Some(key), Op::Take { cost, .. }) => {
+                budgets.charge_new_key(key.hash, key.rest, key.width, cost)
+            }
+            (tried, ..) => tried.ok(),
         };
         quick.unwrap_or_else(|| self.run(op))
     }

@@ -10,7 +10,7 @@ use super::answers::Denied;
 use super::ask::Ask;
 use super::budget_ref::BudgetRef;
 use crate::algorithm::{Op, Outcome, Verdict};
-use crate::budget::{Admission, BucketWord};
+use crate::budget::{Admission, BucketWord, Miss};
 use crate::time::Nanos;
 
 /// The asks of one request: an array, which allocates nothing, or a `Vec`.
@@ -44,7 +44,7 @@ impl<'a> Asks<'a, 1> for Vec<Ask<'a>> {}
 /// If any limit refuses.
 #[inline(always)]
 pub fn check_all<'a, const N: usize>(mut asks: impl Asks<'a, N>) -> Result<Admitted<N>, Denied> {
-    match admit_quickly(asks.as_mut()) {
+    match admit_quickly::<true>(asks.as_mut()) {
         Some(summary) => Ok(Admitted::new(report(asks.as_mut(), Ok(summary))?, &[])),
         None => check_slowly(asks),
     }
@@ -53,7 +53,7 @@ pub fn check_all<'a, const N: usize>(mut asks: impl Asks<'a, N>) -> Result<Admit
 #[inline(never)]
 fn check_slowly<'a, const N: usize>(mut asks: impl Asks<'a, N>) -> Result<Admitted<N>, Denied> {
     let asks = asks.as_mut();
-    let decided = decide_slowly(asks, 0);
+    let decided = decide(asks, 0);
     report(asks, decided).map(|summary| Admitted::new(summary, asks))
 }
 
@@ -66,9 +66,9 @@ pub(crate) fn longer(first: Option<Verdict>, second: Verdict) -> Verdict {
 
 /// Decides with no wait. A limit in shadow mode keeps its accounts as if the
 /// request waited up to `shadow_wait`.
-#[inline(always)]
+#[inline(never)]
 pub(crate) fn decide(asks: &mut [Ask<'_>], shadow_wait: Nanos) -> Result<Summary, Verdict> {
-    admit_quickly(asks).map_or_else(|| decide_slowly(asks, shadow_wait), Ok)
+    admit_quickly::<false>(asks).map_or_else(|| decide_slowly(asks, shadow_wait), Ok)
 }
 
 /// The most limits that share one clock reading.
@@ -88,18 +88,28 @@ macro_rules! unrolled {
     )*};
 }
 
-/// Admits the request if every limit is a bucket on one clock that tracks its key and has room.
-/// If a race stops it halfway, the asks hold receipts for what it charged.
+/// Admits the request if every limit is a bucket on one clock that has room.
+/// If a race stops it halfway, the asks hold receipts for what it charged. The copy that is
+/// `INLINE` in the caller leaves out keys that are new or far from home.
 #[inline(always)]
-fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
+fn admit_quickly<const INLINE: bool>(asks: &mut [Ask<'_>]) -> Option<Summary> {
     let clock = asks.first().filter(|_| asks.len() <= QUICK)?.budget.inner.budgets.clock();
     let mut loaded: [Option<BucketWord<'_>>; QUICK] = [None; QUICK];
+    let mut is_new = [false; QUICK];
     unrolled!(nth in asks {
         let (ask, budgets) = (&asks[nth], &asks[nth].budget.inner.budgets);
-        if ask.is_shadow() || ask.is_estimate || (nth > 0 && !budgets.clock().is_same(clock)) {
+        let is_plain = !ask.is_shadow() && !ask.is_estimate && !ask.receipt.changed();
+        if !is_plain || (nth > 0 && !budgets.clock().is_same(clock)) {
             return None;
         }
-        loaded[nth] = Some(budgets.load_bucket(ask.budget.key)?);
+        loaded[nth] = Some(match budgets.load_bucket::<INLINE>(ask.budget.key) {
+            Ok(loaded) => loaded,
+            Err(Miss::Key) if !INLINE => {
+                is_new[nth] = true;
+                budgets.load_first_word()?
+            }
+            Err(_) => return None,
+        });
     });
     let now = clock.now();
     let mut admissions: [Option<Admission<'_>>; QUICK] = [None; QUICK];
@@ -112,11 +122,13 @@ fn admit_quickly(asks: &mut [Ask<'_>]) -> Option<Summary> {
                 summary = charge_striped(&mut asks[$nth], summary)?;
             } else {
                 let admission = admissions[$nth]?;
-                summary.add_enforced(
-                    asks[$nth].record(&admission.charge()?),
-                    admission.remaining,
-                    cost,
-                );
+                let outcome = match key.filter(|_| is_new[$nth]) {
+                    Some(key) => {
+                        inner.budgets.charge_new_key(key.hash, key.rest, key.width, cost)?
+                    }
+                    None => admission.charge()?,
+                };
+                summary.add_enforced(asks[$nth].record(&outcome), admission.remaining, cost);
             }
         }};
     }

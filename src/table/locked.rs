@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Continue};
 
 use super::cell::Cell;
 use super::directory::Directory;
-use super::shard::{LARGE_WORDS, Shard, Slot, State, capacity};
+use super::shard::{LARGE_WORDS, Shard, Slot, State, capacity, with_constant};
 use crate::key::{Fingerprint, Width};
 use crate::sync::{MutexGuard, Relaxed, Release, lock, try_lock};
 use crate::time::Nanos;
@@ -32,26 +32,6 @@ impl Cursor {
     pub(crate) fn next_width(self) -> Option<Self> {
         Width::ALL.get(self.0.width as usize + 1).copied().map(Self::start)
     }
-}
-
-/// Runs `$body` with `$width` as a constant, so that a loop over a whole shard is tight.
-macro_rules! with_constant {
-    ($width:ident = $value:expr => $body:expr) => {
-        match $value {
-            Width::Narrow => {
-                let $width = Width::Narrow;
-                $body
-            }
-            Width::Digest => {
-                let $width = Width::Digest;
-                $body
-            }
-            Width::Wide => {
-                let $width = Width::Wide;
-                $body
-            }
-        }
-    };
 }
 
 #[derive(Clone, Copy)]

@@ -56,11 +56,11 @@ impl Table {
     /// The key's cell, and a value that only a CAS or a second `load` can vouch for.
     #[inline(always)]
     pub(crate) fn find(&self, key: Fingerprint) -> Option<(Cell<'_>, u64)> {
-        self.directory(key.width).with_shard(
+        shard::with_constant!(width = key.width => self.directory(width).with_shard(
             key.hash,
             #[inline(always)]
-            |shard| shard.find(key),
-        )?
+            |shard| shard.find(Fingerprint { width, ..key }),
+        )?)
     }
 
     /// The first two steps of `find`, which are enough for 19 keys in 20.

@@ -75,6 +75,27 @@ impl State {
     }
 }
 
+/// Runs `$body` with `$width` as a constant, so that the shape of a bucket is one too.
+macro_rules! with_constant {
+    ($width:ident = $value:expr => $body:expr) => {
+        match $value {
+            Width::Narrow => {
+                let $width = Width::Narrow;
+                $body
+            }
+            Width::Digest => {
+                let $width = Width::Digest;
+                $body
+            }
+            Width::Wide => {
+                let $width = Width::Wide;
+                $body
+            }
+        }
+    };
+}
+pub(super) use with_constant;
+
 /// The shape of a bucket for one width of key.
 #[derive(Clone, Copy)]
 struct Layout {
