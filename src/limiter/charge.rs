@@ -39,7 +39,10 @@ impl Charge {
         if budget.gives_permits() {
             return;
         }
-        if cost > charged {
+        if charged == 0 {
+            // Such an estimate need not have brought the key into this tier.
+            budget.charge(cost);
+        } else if cost > charged {
             budget.run_soon(Op::Overrun { cost: cost - charged });
         } else if cost < charged {
             budget.credit(Op::Refund { cost: charged - cost, of: Some(self.receipt) });
@@ -84,7 +87,8 @@ impl Tab {
 
     /// Corrects the estimate to the true `cost`. An overrun is charged even if it does not fit, and
     /// is then a debt. A surplus goes back, less what time has already refilled, and only to the
-    /// window that it came from. A key that has changed tier meanwhile stays in its new one.
+    /// window that it came from. A key that has changed tier meanwhile stays in its new one, unless
+    /// the estimate charged nothing.
     pub fn settle(self, cost: u64) {
         // What shadow mode would have refused is not on the books at all.
         if self.allowed.would_deny().is_none() {

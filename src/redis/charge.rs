@@ -41,9 +41,7 @@ pub(crate) struct SharedCharge {
 /// Takes a cost that is known only afterwards. Tells whether the limit can be charged at all.
 pub(super) async fn charge(limit: &Arc<Limit>, subject: &Subject, cost: u64) -> bool {
     let supply = subject.plan.supply;
-    let may_reach_another_tier = subject.keeps_tier && !subject.is_sole_quota;
-    let is_counted = supply != Supply::Uncounted || may_reach_another_tier;
-    if cost > 0 && supply != Supply::Permits && is_counted {
+    if cost > 0 && !matches!(supply, Supply::Permits | Supply::Uncounted) {
         // Kept until the backlog has the cost, which a late reply then cancels.
         let mut call =
             (!limit.is_down(subject)).then(|| Call::start(limit, subject, Verb::Charge(cost)));
@@ -51,7 +49,7 @@ pub(super) async fn charge(limit: &Arc<Limit>, subject: &Subject, cost: u64) -> 
             Some(call) => call.reply().await.is_ok(),
             None => false,
         };
-        if !is_charged && supply != Supply::Uncounted {
+        if !is_charged {
             fallback::charge(limit, subject, cost);
         }
     }
@@ -68,8 +66,9 @@ impl SharedCharge {
     pub(crate) async fn settle(self, cost: u64) {
         if cost > self.cost {
             let mut subject = self.subject_now();
-            // A new quota of the tab's own tier must reach the key first, or the debt is the old one's.
-            subject.keeps_tier = subject.plan.is_same(&self.subject.plan);
+            // Unless Redis has charged the key under this quota, it may still have it under an earlier one.
+            subject.keeps_tier =
+                matches!(self.paid, Paid::InRedis(_)) && subject.plan.is_same(&self.subject.plan);
             charge(&self.tier.limit, &subject, cost - self.cost).await;
         } else if let Some(call) = self.give_back(self.cost - cost, Verb::GiveBack) {
             call.finish().await;

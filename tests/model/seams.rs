@@ -159,6 +159,17 @@ fn an_overrun_is_charged_in_the_tier_that_the_key_has_moved_to() {
 }
 
 #[test]
+fn an_estimate_of_zero_is_settled_in_its_own_tier() {
+    let free = KeyedLimiter::<u64>::builder(Quota::per_day(10)).clock(ManualClock::new());
+    let free = free.lockout(MINUTE).build();
+    free.set_tier("pro", Quota::per_day(1_000)).unwrap();
+    let pro = free.tier("pro").unwrap();
+    free.check(1).unwrap();
+    pro.hold(1, 0).unwrap().settle(500);
+    assert_eq!(pro.peek(1).remaining(), 499);
+}
+
+#[test]
 fn reset_and_len_reach_a_key_on_a_tier() {
     each_gives(150, Quota::per_day(100), |limiter, _| {
         limiter.set_tier("pro", Quota::per_day(150)).unwrap();

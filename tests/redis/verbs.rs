@@ -109,6 +109,19 @@ async fn an_overrun_leaves_a_key_in_the_tier_that_it_has_moved_to() {
 }
 
 #[tokio::test]
+async fn an_estimate_that_charged_nothing_is_settled_in_its_own_tier() {
+    for (plan, estimate, left) in [("unlimited", 5, u64::MAX), ("1000/day", 0, 499)] {
+        let rig = Rig::new();
+        let free = SharedLimiter::builder(&rig.host(), "test", quota("10/day")).lockout(secs(60));
+        let free = free.build().unwrap();
+        let paid = free.with_quota(quota(plan)).unwrap();
+        free.check(()).await.unwrap();
+        paid.hold((), estimate).await.unwrap().settle(500).await;
+        assert_eq!(paid.peek(()).await.remaining(), left, "{plan}");
+    }
+}
+
+#[tokio::test]
 async fn an_overrun_is_a_debt_under_the_quota_that_its_tier_has_now() {
     let rig = Rig::new();
     let pro = rig.limiter(quota("1/day")).with_quota(quota("2/day")).unwrap();

@@ -26,12 +26,14 @@ impl Model {
             Verb::Settle { .. } if self.tabs.is_empty() => false,
             Verb::Settle { nth, cost } => match &self.tabs[nth_latest(&self.tabs, nth)] {
                 (who, Some(charge)) if cost > charge.cost => {
+                    let goes_to = self.overrun_goes_to(*who, charge);
                     // A key that has refilled may have been forgotten, and its tier with it.
-                    let has_tier = self.main.config.tiers.is_empty()
+                    let has_tier = goes_to == *who
+                        || self.main.config.tiers.is_empty()
                         || !self.main.keys[who.key].is_idle(self.now);
                     let can_tell =
                         self.lean.store == Store::Memory || self.redis_finds_tier(*who, charge);
-                    has_tier && can_tell && has_rate(self.overrun_goes_to(*who))
+                    has_tier && can_tell && has_rate(goes_to)
                 }
                 _ => true,
             },
@@ -54,8 +56,9 @@ impl Model {
         let setting = |who| self.main.look(who, self.now).account.setting;
         let account = &self.main.keys[who.key].account;
         self.main.config.tiers.is_empty()
+            || charge.cost == 0
             || (account.state != State::Uncounted
-                && setting(self.overrun_goes_to(who)) == account.setting
+                && setting(self.overrun_goes_to(who, charge)) == account.setting
                 && setting(who) == charge.after.account.setting)
     }
 }

@@ -165,7 +165,7 @@ impl Model {
             }
             Verb::Settle { nth, cost } => match take_nth(&mut self.tabs, nth) {
                 (who, Some(charge)) if cost >= charge.cost => {
-                    self.charge(self.overrun_goes_to(who), cost - charge.cost)
+                    self.charge(self.overrun_goes_to(who, &charge), cost - charge.cost)
                 }
                 (who, Some(charge)) => {
                     self.edit(who.key).refund_late(now, charge.cost - cost, &charge)
@@ -220,9 +220,9 @@ impl Model {
         self.main.config.base.0 == Kind::Concurrency
     }
 
-    /// An overrun leaves the key in its tier, whichever the estimate came through.
-    fn overrun_goes_to(&self, who: Who) -> Who {
-        Who { tier: self.main.keys[who.key].tier, ..who }
+    /// An overrun leaves the key in its tier, unless the estimate charged nothing.
+    fn overrun_goes_to(&self, who: Who, estimate: &Charge) -> Who {
+        if estimate.cost == 0 { who } else { Who { tier: self.main.keys[who.key].tier, ..who } }
     }
 
     fn newcomer(&self) -> Account {
