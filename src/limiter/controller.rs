@@ -4,6 +4,10 @@
 //! and its queue is short. Latencies from one limit cannot tell a queue from a slow backend, so
 //! every few windows a probe takes the limit just below the capacity. That also keeps steady
 //! overload from passing for the baseline.
+//!
+//! In a short window the mean can hang on a few slow requests, and those that start under the usual
+//! limit tend to end in the probe. Overload then looks harmless, and the limit would run away. The
+//! geometric mean hardly feels them, but overrates a queue, so it only bounds the estimate.
 
 use super::capacity::{Capacity, Measurement};
 use crate::time::{Nanos, SECOND};
@@ -33,6 +37,10 @@ const MIN_ERROR: f64 = 0.05;
 const SPREAD_SAMPLES: f64 = 500.0;
 /// So that one request that hung does not slow the windows after it.
 const MAX_SPREAD: f64 = 25.0;
+/// If a mean's relative error is over this, the capacity is at most `GEOMETRIC_MARGIN` times what
+/// the geometric means say.
+const MAX_TRUSTED_ERROR: f64 = 0.16;
+const GEOMETRIC_MARGIN: f64 = 1.5;
 
 /// One permit, as it is released.
 #[derive(Clone, Copy)]
@@ -53,6 +61,8 @@ pub(super) struct Controller {
     /// A probe starts when this reaches 1.
     need_for_probe: f64,
     capacity: Capacity,
+    /// The same estimate, from geometric means.
+    geometric_capacity: Capacity,
     /// The variance of latencies over their squared mean, and how many samples that is from. It
     /// outlives a window, which can be too short to hold a rare slow request.
     spread: f64,
@@ -68,9 +78,10 @@ struct Window {
     samples: f64,
     failures: f64,
     in_flight: f64,
-    /// Of the latencies of the successes, and of their squares.
+    /// Of the latencies of the successes, of their squares, and of their logarithms.
     sum: f64,
     squares: f64,
+    logarithms: f64,
 }
 
 impl Window {
@@ -125,6 +136,7 @@ impl Controller {
             let latency = now.saturating_sub(sample.taken_at) as f64;
             window.sum += latency;
             window.squares += latency * latency;
+            window.logarithms += latency.max(1.0).ln();
         }
         let seconds = now.saturating_sub(window.started_at) as f64 / SECOND as f64;
         let is_over = seconds >= MIN_SECONDS
@@ -160,8 +172,12 @@ impl Controller {
         }
         // Failures slow its growth.
         let most = self.usual * (1.0 + MAX_GROWTH * (1.0 - failing / MAX_FAILURES).powi(2));
+        let mut capacity = self.capacity.median();
+        if self.noise(window) > MAX_TRUSTED_ERROR.powi(2) {
+            capacity = capacity.min(GEOMETRIC_MARGIN * self.geometric_capacity.median());
+        }
         // A third of a permit more, since a very small backend idles between requests.
-        let wanted = TARGET * self.capacity.median() + 0.3;
+        let wanted = TARGET * capacity + 0.3;
         self.usual = wanted.min(most).clamp(self.min, self.max);
         let chance_of_load = |load: f64| self.capacity.chance_below(self.usual / load);
         self.need_for_probe += chance_of_load(1.2) / WINDOWS_PER_PROBE + chance_of_load(2.0);
@@ -182,6 +198,14 @@ impl Controller {
             // The logarithm of a noisy mean is too low by about this much.
             latency: window.latency() * (1.0 + noise / 2.0),
             noise: noise + MIN_ERROR.powi(2),
+            seconds,
+        });
+        // Twice the variance that the logarithms would have if they were normal, to be safe.
+        let variance = 2.0 * self.spread.max(window.spread()).ln_1p();
+        self.geometric_capacity.add(&Measurement {
+            in_flight: window.in_flight(),
+            latency: (window.logarithms / window.successes()).exp(),
+            noise: variance / window.successes() + MIN_ERROR.powi(2),
             seconds,
         });
     }

@@ -87,3 +87,34 @@ fn where_it_cannot_work_is_an_error() {
     ];
     assert!(errors.map(Result::unwrap_err).iter().all(|e| e.to_string().contains("each key")));
 }
+
+/// The mean latency, over the unloaded one, in the last of three minutes of overload. The backend
+/// shares 4 processors among all its requests, and one in 20 of those takes half of its time.
+fn slowdown_with_rare_slow_requests(seed: u64) -> f64 {
+    let (limiter, clock) = direct(Concurrency::adaptive(1, 1_000));
+    let mut random = fastrand::Rng::with_seed(seed);
+    let (mut running, mut latency, mut work) = (Vec::new(), 0.0, 0.0);
+    for tick in 0..18_000 {
+        clock.advance(ms(10));
+        if let Some(permit) = (random.f64() < 0.3).then(|| limiter.try_permit(1).ok()).flatten() {
+            let ticks = if random.f64() < 0.05 { 420.0 } else { 20.0 };
+            running.push((ticks, ticks, tick, permit));
+        }
+        let share = (4.0 / running.len() as f64).min(1.0);
+        running.retain_mut(|(left, ticks, started, _)| {
+            *left -= share;
+            if *left <= 0.0 && tick >= 12_000 {
+                (latency, work) = (latency + f64::from(tick - *started), work + *ticks);
+            }
+            *left > 0.0
+        });
+    }
+    latency / work
+}
+
+#[test]
+fn rare_slow_requests_seldom_make_the_limit_run_away() {
+    let slowdowns: Vec<_> = (0..40).map(slowdown_with_rare_slow_requests).collect();
+    let runaways = slowdowns.iter().filter(|&&slowdown| slowdown > 5.0).count();
+    assert!(runaways <= 6, "{slowdowns:.1?}");
+}
