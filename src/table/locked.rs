@@ -4,7 +4,8 @@ use std::ops::ControlFlow::{self, Continue};
 
 use super::cell::Cell;
 use super::directory::Directory;
-use super::shard::{LARGE_WORDS, Shard, Slot, State, capacity, with_constant};
+use super::shard::{LARGE_WORDS, Shard, State, capacity};
+use super::slots::{Slot, with_constant};
 use crate::key::{Fingerprint, Width};
 use crate::sync::{MutexGuard, Relaxed, Release, lock, try_lock};
 use crate::time::Nanos;

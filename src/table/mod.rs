@@ -8,13 +8,14 @@ mod cell;
 mod directory;
 mod locked;
 mod shard;
+mod slots;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use cell::Cell;
 use directory::Directory;
 pub(crate) use locked::{Cursor, LockedShard, Occupants};
-pub(crate) use shard::Slot;
+pub(crate) use slots::Slot;
 
 use crate::key::{Fingerprint, Width};
 use crate::sync::{Acquire, lock, try_lock};
@@ -56,7 +57,7 @@ impl Table {
     /// The key's cell, and a value that only a CAS or a second `load` can vouch for.
     #[inline(always)]
     pub(crate) fn find(&self, key: Fingerprint) -> Option<(Cell<'_>, u64)> {
-        shard::with_constant!(width = key.width => self.directory(width).with_shard(
+        slots::with_constant!(width = key.width => self.directory(width).with_shard(
             key.hash,
             #[inline(always)]
             |shard| shard.find(Fingerprint { width, ..key }),
@@ -68,10 +69,10 @@ impl Table {
     pub(crate) fn find_near_home(&self, key: Fingerprint) -> Option<(Cell<'_>, u64)> {
         let directory = self.directory(key.width);
         let home = directory.with_shard(key.hash, |shard| shard.nth_bucket(key, 0))?;
-        let found = match shard::find_in(home, key) {
+        let found = match slots::find_in(home, key) {
             Some(found) => found,
             // The directory is read again, so that a key at home keeps no register for this.
-            None => shard::find_in(
+            None => slots::find_in(
                 directory.with_shard(key.hash, |shard| shard.nth_bucket(key, 1))?,
                 key,
             )?,
