@@ -9,7 +9,7 @@ use super::params::{BLOCKED, Version};
 use super::room::{Attempt, Room};
 use crate::algorithm::Outcome;
 use crate::algorithm::{Account, Log, Op, Reason, Rule, State, Verdict, Word};
-use crate::key::{Fingerprint, Width};
+use crate::key::Fingerprint;
 use crate::table::{Cell, LockedShard};
 use crate::time::Nanos;
 
@@ -84,14 +84,8 @@ impl Budgets {
 
     /// `try_new_key` behind a call, for a path that meets new keys seldom.
     #[inline(never)]
-    pub(crate) fn charge_new_key(
-        &self,
-        hash: u64,
-        rest: u64,
-        width: Width,
-        cost: u64,
-    ) -> Option<Outcome> {
-        self.try_new_key(Fingerprint { hash, rest, width }, cost)
+    pub(crate) fn charge_new_key(&self, key: Fingerprint, cost: u64) -> Option<Outcome> {
+        self.try_new_key(key, cost)
     }
 
     /// The word that a new key starts from, if `try_new_key` can be used. It is never to be charged.

@@ -40,9 +40,7 @@ impl<'a> BudgetRef<'a> {
     pub(crate) fn run_soon(self, op: Op) -> Outcome {
         let budgets = &self.inner.budgets;
         let quick = match (budgets.try_run::<Bucket>(self.key, op), self.key, op) {
-            (Err(Miss::Key), Some(key), Op::Take { cost, .. }) => {
-                budgets.charge_new_key(key.hash, key.rest, key.width, cost)
-            }
+            (Err(Miss::Key), Some(key), Op::Take { cost, .. }) => budgets.charge_new_key(key, cost),
             (tried, ..) => tried.ok(),
         };
         quick.unwrap_or_else(|| self.run(op))

@@ -123,9 +123,7 @@ fn admit_quickly<const INLINE: bool>(asks: &mut [Ask<'_>]) -> Option<Summary> {
             } else {
                 let admission = admissions[$nth]?;
                 let outcome = match key.filter(|_| is_new[$nth]) {
-                    Some(key) => {
-                        inner.budgets.charge_new_key(key.hash, key.rest, key.width, cost)?
-                    }
+                    Some(key) => inner.budgets.charge_new_key(key, cost)?,
                     None => admission.charge()?,
                 };
                 summary.add_enforced(asks[$nth].record(&outcome), admission.remaining, cost);

@@ -105,6 +105,15 @@ fn a_refusal_that_shows_only_when_charging_takes_the_other_charges_back() {
 }
 
 #[test]
+fn a_new_key_that_is_asked_twice_in_one_request_pays_for_both_or_neither() {
+    let (users, _) = keyed::<u64>(quota("3/hour"));
+    users.check(0).unwrap();
+    assert_eq!(check_all([users.ask(1, 1), users.ask(1, 2)]).unwrap().tightest().remaining(), 0);
+    assert!(check_all([users.ask(2, 2), users.ask(2, 2)]).is_err());
+    assert_eq!([1, 2].map(|key| users.peek(key).remaining()), [0, 3]);
+}
+
+#[test]
 fn limits_built_at_different_times_or_on_different_clocks_keep_their_own_time() {
     let (early, clock) = direct(quota("1/s"));
     clock.advance(HOUR);
