@@ -53,9 +53,10 @@ fn headers_and_the_user_are_unescaped() {
     let log = r#"192.0.2.1 - a] \x22b [01/Mar/2024:00:00:00 +0000] "GET / HTTP/1.1" 200 5 "-" "\x22caf\xC3\xA9\x22"
 192.0.2.1 - a] \"b [01/Mar/2024:00:00:00 +0000] "GET / HTTP/1.1" 200 5 "\\" "\"caf\xc3\xa9\""
 {"ts":1709251200,"remote_user":"a] \"b","http_user_agent":"\"caf\u00e9\""}
-{"ts":1709251200,"user":"a] \"b","request":{"headers":{"User-Agent":["\"café\""]}}}"#;
+{"ts":1709251200,"user":"a] \"b","request":{"headers":{"User-Agent":["\"café\""]}}}
+{"TS":1709251200,"user":"a] \"b","Request":{"Headers":{"User-Agent":["\"café\""]}}}"#;
     let top = &site.replay(log, &[])["limits"][0]["top"][0];
-    assert_eq!((&top["key"], &top["refused"]), (&json!("\"café\"|a] \"b"), &json!(4)));
+    assert_eq!((&top["key"], &top["refused"]), (&json!("\"café\"|a] \"b"), &json!(5)));
 }
 
 #[test]

@@ -115,10 +115,12 @@ impl JsonParser {
             // Only objects about the request are entered, since the response has the same fields.
             Peek::Object => {
                 let name = if let Owner::Field(nth) = owner { &*self.fields[nth].0 } else { "" };
-                return match name {
-                    "request" | "req" | "http" => self.read_object(json, false, depth, parts),
-                    "headers" => self.read_object(json, true, depth, parts),
-                    _ => Ok(json.known_skip(kind)?),
+                let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
+                let has_headers = is("headers");
+                return if has_headers || ["request", "req", "http"].into_iter().any(is) {
+                    self.read_object(json, has_headers, depth, parts)
+                } else {
+                    Ok(json.known_skip(kind)?)
                 };
             }
             _ => str::from_utf8(json.known_number_bytes(kind)?).map_err(|_| Problem::BadJson)?,
