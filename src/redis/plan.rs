@@ -32,6 +32,8 @@ pub(super) struct Plan {
     pub(super) burst: u64,
     /// The most that can pass with no wait: less than the burst only for a queue.
     pub(super) limit: u64,
+    /// Tells the calendar windows of one time zone from another's.
+    pub(super) zone: u64,
     pub(super) is_queue: bool,
     pub(super) is_leased: bool,
 }
@@ -77,6 +79,7 @@ impl Plan {
                 divisor,
                 burst,
                 limit,
+                zone: 0,
                 is_queue,
                 is_leased: false,
             });
@@ -96,6 +99,7 @@ impl Plan {
             divisor,
             burst,
             limit,
+            zone: zone_number(algorithm.kind),
             is_queue,
             is_leased: false,
         };
@@ -144,6 +148,18 @@ impl Plan {
     /// What the mean rate gives in `span`.
     pub(super) fn tokens_in(&self, span: Nanos) -> u64 {
         saturate(u128::from(span / MICROSECOND) * u128::from(self.count) / u128::from(self.micros))
+    }
+}
+
+/// Six digits that are the same on every server, since they are stored.
+fn zone_number(kind: Kind) -> u64 {
+    match kind {
+        #[cfg(feature = "calendar")]
+        Kind::FixedWindow { zone } => {
+            let digest = ring::digest::digest(&ring::digest::SHA256, zone.name().as_bytes());
+            u64::from_be_bytes(digest.as_ref().as_chunks().0[0]) % 1_000_000
+        }
+        _ => 0,
     }
 }
 

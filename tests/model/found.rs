@@ -88,3 +88,129 @@ fn an_earlier_warm_up_is_known_again_after_a_restart() {
     let verbs = [Check(USER, 1), Change(SetQuota(quota("10/hour burst 2"))), restart];
     agrees(Setup { has_state_file: true, ..setup }, &verbs);
 }
+
+#[cfg(feature = "redis")]
+mod in_redis {
+    use super::*;
+    use crate::places::Shared;
+    use crate::server::Server;
+    use crate::verbs::Store;
+
+    #[track_caller]
+    fn agrees(setup: Setup, verbs: &[Verb]) {
+        let (server, setup) = (Server::start(), Setup { store: Store::Redis, ..setup });
+        agrees_on(|setup, clock| Shared::new(&server.url(), setup, clock), setup, verbs);
+    }
+
+    const QUEUE: Kind = Kind::Leaky { at_once: 1 };
+
+    #[test]
+    fn a_refund_through_another_tier_leaves_a_queue_locked_out() {
+        let reserve = |who, cost| Reserve { who, cost, max_wait: FOREVER };
+        let verbs = [
+            Change(SetTier(1, setting(QUEUE, "1/s burst 13"))),
+            reserve(PRO, 1),
+            reserve(USER, 1),
+            reserve(PRO, 3),
+            Refund(USER, 7),
+        ];
+        agrees(Setup { lockout: SECOND, ..setup(QUEUE, "7/s") }, &verbs);
+    }
+
+    #[test]
+    fn an_overrun_from_another_tier_locks_a_queue_out() {
+        let verbs = [
+            Change(SetTier(1, setting(QUEUE, "1/s burst 13"))),
+            Hold(USER, 1),
+            Check(PRO, 1),
+            Settle { nth: 0, cost: 2 },
+        ];
+        agrees(Setup { lockout: HOUR, ..setup(Kind::Gcra, "7/s") }, &verbs);
+    }
+
+    #[test]
+    fn a_late_refund_gives_nothing_that_both_stepped_buckets_have_refilled() {
+        let verbs = [
+            Change(SetTier(1, setting(Kind::Stepped, "1/day burst 6"))),
+            Check(USER, 1),
+            Start(USER, 1),
+            Check(PRO, 1),
+            Advance(30 * HOUR),
+            Finish { nth: 0, refund: true },
+        ];
+        agrees(setup(Kind::Stepped, "20/day burst 13"), &verbs);
+    }
+
+    #[test]
+    fn what_is_carried_into_a_log_is_not_dated_with_a_reservation() {
+        let verbs = [
+            Change(SetTier(1, setting(Kind::SlidingLog, "16/day"))),
+            Check(USER, 2),
+            Block(USER, 24 * HOUR),
+            Reserve { who: PRO, cost: 10, max_wait: FOREVER },
+            Advance(24 * HOUR),
+        ];
+        agrees(setup(Kind::Gcra, "10/min"), &verbs);
+    }
+
+    #[cfg(feature = "calendar")]
+    mod calendar {
+        use super::*;
+        use crate::verbs::{DAY, Zone};
+
+        /// 1 October 2027.
+        const OCTOBER: Nanos = 21_092 * DAY;
+        const SYDNEY: Kind = Kind::Zoned(Zone::Sydney);
+
+        /// Nobody asks about the key under its own quota meanwhile.
+        fn idles_in_debt(kind: Kind, idle: Nanos, then: Setting) {
+            let verbs = [
+                Change(SetTier(1, then)),
+                Charge(USER, 100),
+                Advance(idle),
+                Check(PRO, 1),
+                Advance(DAY),
+                Check(USER, 1),
+            ];
+            agrees(Setup { built_at: OCTOBER + 7 * HOUR, ..setup(kind, "16/month") }, &verbs);
+        }
+
+        #[test]
+        fn a_change_of_zone_forgives_no_window() {
+            let verbs = [
+                Charge(USER, 23),
+                Change(SetTier(2, setting(Kind::Gcra, "16/day"))),
+                Advance(61 * DAY - 7 * HOUR - 1_000),
+                Change(Reconfigure(setting(SYDNEY, "16/month"))),
+            ];
+            let setup = setup(Kind::FixedWindow, "16/month");
+            agrees(Setup { built_at: OCTOBER + 7 * HOUR, ..setup }, &verbs);
+        }
+
+        #[test]
+        fn days_end_within_an_hour_for_another_quota_after_a_change_of_clocks() {
+            // New York's clocks go forward on 14 March 2027, and its 15th starts at 04:00 UTC.
+            let setup = setup(Kind::Zoned(Zone::NewYork), "5/day");
+            for (since, hour) in [(11, 3), (11, 4), (11, 5), (13, 3), (13, 4)] {
+                let verbs = [
+                    Change(SetTier(1, setting(Kind::Gcra, "1000/day"))),
+                    Charge(USER, 40),
+                    Advance((15 - since) * DAY + (hour - 12) * HOUR + HOUR / 2),
+                    Check(PRO, 1),
+                ];
+                agrees(Setup { built_at: (20_877 + since) * DAY + 12 * HOUR, ..setup }, &verbs);
+            }
+        }
+
+        #[test]
+        fn months_end_on_time_for_another_quota() {
+            // To 1 December, and to 1 March of a leap year.
+            for idle in [61 * DAY - 7 * HOUR, 152 * DAY - 7 * HOUR] {
+                for then in [setting(SYDNEY, "16/month"), setting(Kind::Gcra, "1000/day")] {
+                    idles_in_debt(Kind::FixedWindow, idle - 1_000, then);
+                    idles_in_debt(Kind::FixedWindow, idle, then);
+                }
+            }
+        }
+    }
+}

@@ -144,6 +144,7 @@ impl Request {
         put(out, [tokens(plan.limit), plan.micros * plan.divisor, micros(self.lockout)]);
         if plan.supply == Supply::Calendar {
             put(out, plan.bounds_around(unix()).unwrap_or_default().map(|at| at / MICROSECOND));
+            put(out, [plan.zone]);
         }
         match &self.verb {
             Verb::Take { most, max_wait, .. } => {

@@ -5,7 +5,7 @@ use tickgate::{Quota, Reason};
 
 use super::Lean;
 use super::calendar::Calendar;
-use crate::verbs::{DAY, Kind, Nanos, Setting, Store, UNLIMITED};
+use crate::verbs::{DAY, HOUR, Kind, Nanos, Setting, Store, UNLIMITED};
 
 /// Parts of a token. Outside the calendar every period divides a day, so a rate is a whole number of
 /// them a nanosecond.
@@ -20,6 +20,8 @@ pub struct Account {
     pub period: Nanos,
     pub burst: i128,
     pub calendar: Option<Calendar>,
+    /// When Redis was last told the bounds of its calendar windows, at the least.
+    pub told_at: Nanos,
     pub lean: Lean,
     pub state: State,
 }
@@ -78,7 +80,7 @@ impl Account {
             _ => State::Bucket { paid_at: 0, warmth: 0.0 },
         };
         let calendar = Calendar::of(setting).filter(|_| state != State::Uncounted);
-        Self { setting, kind, count, period, burst, calendar, lean, state }
+        Self { setting, kind, count, period, burst, calendar, told_at: 0, lean, state }
     }
 
     /// Whether the two give the same answers, even if their settings are spelled differently.
@@ -175,7 +177,7 @@ impl Account {
 
     /// Whether it is as good as new: nothing is spent, and a warm-up has cooled.
     pub fn is_idle(&self, at: Nanos) -> bool {
-        self.spent(at) == 0 && self.warmth(at) <= 4.0 * self.warmth_error().abs()
+        self.spent(self.reckoned(at)) == 0 && self.warmth(at) <= 4.0 * self.warmth_error().abs()
     }
 
     pub fn remaining(&self, at: Nanos) -> i128 {
@@ -190,14 +192,22 @@ impl Account {
         let (room, tick) = ((self.limit() - cost).max(0) * TOKEN, self.lean.store.tick());
         let fits = |wait| cost == 0 || self.spent(now + wait) <= room;
         let can_fit = cost <= self.burst && (self.kind != Kind::Concurrency || fits(0));
-        can_fit.then(|| self.estimated(now, least(0, |ticks| fits(ticks * tick)) * tick))
+        can_fit.then(|| {
+            let wait = least(0, |ticks| fits(ticks * tick)) * tick;
+            wait + self.error(now, now + wait)
+        })
     }
 
-    /// Redis knows when this calendar window ends, and the next. It estimates those after them.
-    pub fn estimated(&self, now: Nanos, wait: Nanos) -> Nanos {
-        let is_far = |it: &Calendar| it.index(now + wait) > it.index(now) + 2;
+    /// Redis is told when a calendar window ends, and the next. This is how late it may put an end `at`.
+    pub fn error(&self, told_at: Nanos, at: Nanos) -> Nanos {
+        let is_far = |it: &Calendar| it.index(at) > it.index(told_at) + 2;
         let calendar = self.calendar.filter(|it| self.lean.store == Store::Redis && is_far(it));
-        wait + self.lean.pick(-1, 1) * calendar.map_or(0, Calendar::unevenness)
+        self.lean.pick(-1, 1) * calendar.map_or(0, Calendar::unevenness)
+    }
+
+    /// The time that Redis may take it to be in this account's windows, when another quota asks.
+    pub fn reckoned(&self, now: Nanos) -> Nanos {
+        now - self.error(self.told_at, now + self.lean.pick(HOUR, 0))
     }
 
     pub fn reset_after(&self, now: Nanos) -> Nanos {

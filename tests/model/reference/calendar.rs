@@ -30,12 +30,9 @@ impl Calendar {
         }
     }
 
-    /// How far a boundary can be from where windows of the usual length would put it.
+    /// How far a boundary can be from where it would be if the zone's clocks were never changed.
     pub fn unevenness(self) -> Nanos {
-        match months_in(self.period) {
-            Some(_) => 4 * DAY,
-            None => self.zone.map_or(0, |_| HOUR),
-        }
+        self.zone.filter(|&zone| zone != Zone::Kathmandu).map_or(0, |_| HOUR)
     }
 }
 

@@ -7,13 +7,13 @@ impl Account {
     /// What was spent stays spent, up to the new burst. Debt keeps its time under a slower quota, and
     /// its tokens under a faster one.
     pub fn carry(&self, new: &Self, now: Nanos) -> Parts {
-        if self.spent(now) == 0 || new.burst == UNLIMITED {
+        let spent = self.spent(self.reckoned(now));
+        if spent == 0 || new.burst == UNLIMITED {
             return 0;
         }
         let rounding = self.precision() * self.rate();
-        let is_whole = self.spent(now) % TOKEN == 0;
         let spent =
-            self.spent(now) + self.lean.pick(-rounding, if is_whole { 0 } else { rounding });
+            spent + self.lean.pick(-rounding, if spent % TOKEN == 0 { 0 } else { rounding });
         spent.clamp(0, self.room_in(new, now))
     }
 
@@ -56,13 +56,18 @@ impl Account {
         let time = match self.state {
             State::Permits(_) => 0,
             State::Windows(windows) => (windows.open * self.period - now).max(0),
-            _ => self.estimated(now, least(0, |wait| self.spent(now + wait) <= self.burst * TOKEN)),
+            _ => {
+                let from = self.reckoned(now);
+                let end = least(from, |at| self.spent(at) <= self.burst * TOKEN);
+                if end > from { (end - now + self.error(self.told_at, end)).max(0) } else { 0 }
+            }
         };
         (time + time.signum() * self.lean.pick(-1, 1) * self.precision()).max(0)
     }
 
     /// The empty account `new`, with this one's spending carried into it.
     pub fn carried_into(&self, mut new: Self, now: Nanos) -> Self {
+        new.told_at = if self.is_like(&new) { self.told_at } else { now };
         if let State::Permits(_) = self.state {
             return Self { state: self.state.clone(), ..new };
         }

@@ -160,6 +160,9 @@ impl Key {
             matches!(self.account.kind, Kind::Leaky { .. }) && due > now.max(self.blocked_until());
         let rounding = if is_queued { self.account.precision() } else { 0 };
         self.account.spend(due - rounding, cost);
+        if self.account.calendar.is_some() {
+            self.account.told_at = now;
+        }
         for SetAside { account, .. } in
             self.set_aside.iter_mut().filter(|it| it.account.lean.knows_more())
         {

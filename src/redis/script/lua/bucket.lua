@@ -12,7 +12,8 @@
 -- full, so no rate drifts.
 
 local floor, min, max = math.floor, math.min, math.max
-local SLIDING, CALENDAR, BLOCK, LOCKOUT, SHADOWED, PERMITS, UNCOUNTED = 3, 4, 5, 6, 7, 8, 9
+local SLIDING, CALENDAR, BLOCK, LOCKOUT, SHADOWED, PERMITS, UNCOUNTED, GATE = 3, 4, 5, 6, 7, 8, 9, 10
+local SECOND = 1e6
 -- Sixteen years.
 local HORIZON = 16 * 366 * 86400e6
 -- Less than this much of a token is the doubles' own error.
@@ -80,35 +81,24 @@ function continuous:refund(cost, paid)
   self:advance()
 end
 
--- A calendar window is a stepped bucket whose periods differ. `period` is the length of the current
--- one and `usual` that of the quota. `bounds` are the starts of the windows around the sender's
--- time, if its request is for such windows.
 local stepped = new_kind(STEPPED)
-stepped.charge, kinds[CALENDAR] = add, stepped
+stepped.charge = add
 
--- When the nth window from now ends.
-function stepped:end_of(nth)
-  local finish = self.at + self.period
-  if nth > 1 and self.next_end then return self.next_end + (nth - 2) * self.usual end
-  return finish + (nth - 1) * (self.usual or self.period)
-end
+-- When the nth window from now ends, and how many have ended by a time.
+function stepped:end_of(nth) return self.at + nth * self.period end
+function stepped:ended_by(time) return floor((time - self.at) / self.period) end
 
 function stepped:advance()
-  local start, period = now - (now - self.at) % self.period, self.period
-  for nth = 2, self.bounds and #self.bounds or 0 do
-    local from, to = self.bounds[nth - 1], self.bounds[nth]
-    if from <= now and now < to then start, period, self.next_end = from, to - from, self.bounds[nth + 1] end
-  end
+  local start = now - (now - self.at) % self.period
   if self.at - now > self.period then
     -- The clock has stepped back. After a smaller step, waiting for the window costs less.
     self.is_redated = true
-  elseif self.at > now then
-    if self.spent > 0 then return end
-  elseif now >= self.at + self.period then
-    local skipped = floor((start - self.at - self.period) / (self.usual or period) + 0.5)
-    self.spent = max(0, self.spent - (1 + max(0, skipped)) * self.count)
+  elseif self.at <= now then
+    self.spent = max(0, self.spent - self:ended_by(start) * self.count)
+  elseif self.spent > 0 then
+    return
   end
-  self.at, self.period = start, period
+  self.at = start
 end
 
 function stepped:owed() return self.spent, 0 end
@@ -122,10 +112,7 @@ function stepped:carry(tokens) self.spent = max(self.spent, ceil(tokens - NOISE)
 
 function stepped:take(cost, due)
   -- What is left of the windows before `due` goes unused.
-  if due >= self:end_of(1) then
-    local passed = due < self:end_of(2) and 1 or 2 + floor((due - self:end_of(2)) / (self.usual or self.period))
-    self.spent = max(self.spent, passed * self.count)
-  end
+  self.spent = max(self.spent, self:ended_by(due) * self.count)
   add(self, cost)
 end
 
@@ -134,7 +121,9 @@ function stepped:refund(cost, paid)
     if paid.due < self.at then return end
   elseif paid then
     local steps = max(0, ceil((self.at - paid.at) / self.period))
-    cost = max(0, min(cost, paid.owed - steps * self.count))
+    -- Once the quota that was charged has refilled, a slower one can still owe only the charge itself.
+    local owed = paid.is_refilled and cost or paid.owed
+    cost = max(0, min(cost, owed - steps * self.count))
   end
   self.spent = max(0, self.spent - cost)
 end

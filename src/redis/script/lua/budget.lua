@@ -1,5 +1,6 @@
 -- A key's value: one lane for each quota that has used it, the current one first, and then its blocks.
 -- `SHADOWED` is kept as a block is, and only marks debt or lockouts that piled up in shadow mode.
+-- `GATE` is how much the current quota lets go at once, if it is a queue and the limit has a lockout.
 -- A quota decides by its own lane and charges them all, so none can undo another.
 --
 -- Servers of the first release read every record as a lane, rewrite its last two numbers, and charge
@@ -15,7 +16,9 @@ local function new_lane(kind, count, period, burst, at, spent)
   if kind == SLIDING then
     lane.burst, lane.previous = count, burst - count
   elseif kind == CALENDAR then
-    lane.burst, lane.usual = count, burst
+    -- Its lengths are whole seconds, which leaves their last six digits for two more numbers.
+    lane.burst, lane.zone, lane.usual, lane.period = count, burst % SECOND, burst - burst % SECOND, period - period % SECOND
+    lane.next_end = at + lane.period + lane.usual + (period % SECOND - SECOND / 2) * SECOND
   end
   if not kinds[kind] then definitions[kind]() end
   return setmetatable(lane, kinds[kind])
@@ -23,27 +26,32 @@ end
 
 -- The numbers that `new_lane` takes after the count.
 local function numbers_of(lane)
-  return lane.period, lane.usual or lane.burst + (lane.previous or 0), lane.at, lane.spent
+  if lane.kind ~= CALENDAR then return lane.period, lane.burst + (lane.previous or 0), lane.at, lane.spent end
+  local longer_by = floor((lane.next_end - lane:end_of(1) - lane.usual) / SECOND)
+  return lane.period + (longer_by + SECOND / 2) % SECOND, lane.usual + lane.zone, lane.at, lane.spent
 end
 
 local function load(request, nth)
   local value = not written[KEYS[nth]] and values[nth] or try('GET', KEYS[nth]) or ''
   if type(value) == 'table' then error(value) end
-  local budget = { name = KEYS[nth], lanes = {}, blocks = {}, is_changed = false }
+  local budget = { name = KEYS[nth], lanes = {}, blocks = {}, gate = nil, is_changed = false }
   for offset = 1, #value, LANE_BYTES do
     local kind, count, period, burst, at, spent
     if #value % LANE_BYTES == 0 then kind, count, period, burst, at, spent = read(RECORD, value, offset) end
-    if not (kind and kind <= SHADOWED and count >= 1 and period >= 1 and burst >= 0
+    if not (kind and (kind <= SHADOWED or kind == GATE) and count >= 1 and period >= 1 and burst >= 0
+      and (kind ~= CALENDAR or min(period, burst) >= SECOND)
       and count + period + burst + math.abs(at) + math.abs(spent) < 8 * EXACT) then
       error({ err = 'it holds a value of another program' })
     elseif kind < BLOCK then
       local lane = new_lane(kind, count, period, burst, at, spent)
-      lane.bounds = lane.usual == request.period and request.bounds
+      lane.bounds = lane.usual == request.period and lane.zone == request.zone and request.bounds
       lane:advance()
       budget.lanes[#budget.lanes + 1] = lane
       budget.is_changed = budget.is_changed or lane.is_redated
-      -- Windows of another time zone end at another time, which must be kept.
-      if lane.bounds and request.moves and lane.at + lane.period ~= at + period then budget.is_changed = true end
+      -- The next request may be another quota's, and bring no bounds for these windows.
+      if lane.bounds and request.moves and lane.at ~= at then budget.is_changed = true end
+    elseif kind == GATE then
+      budget.gate = count
     elseif count > now then
       -- A block has its end and its length, by which a clock that has stepped back is seen.
       budget.blocks[kind] = min(count - now, period)
@@ -83,6 +91,7 @@ local function save(budget)
     local span = budget.blocks[kind]
     if span then records[#records + 1] = pack(RECORD, kind, now + span, span, 0, 0, 0) end
   end
+  if budget.gate then records[#records + 1] = pack(RECORD, GATE, budget.gate, 1, 0, 0, 0) end
   if life > 0 then call('SET', budget.name, table.concat(records), 'PX', expiry(life)) else call('DEL', budget.name) end
   written[budget.name], budget.is_changed = true, false
 end
@@ -118,7 +127,7 @@ end
 
 local function is_for(lane, request)
   return lane.kind == request.kind and lane.count == request.count and lane.burst == request.burst
-    and (lane.usual or lane.period) == request.period
+    and (lane.usual or lane.period) == request.period and lane.zone == request.zone
 end
 
 -- Makes the request's quota the current one, and returns its lane.
@@ -129,13 +138,17 @@ local function move(budget, request)
   end
   local lane = lanes[own]
   if not lane then
-    local burst = request.kind == CALENDAR and request.period or request.burst
-    lane = new_lane(request.kind, request.count, request.period, burst, 0, 0)
-    lane.bounds = request.bounds
+    local bounds = request.bounds
+    lane = new_lane(request.kind, request.count, request.period, bounds and request.period + request.zone or request.burst, 0, 0)
+    if bounds then lane.bounds, lane.at, lane.period, lane.next_end = bounds, bounds[2], bounds[3] - bounds[2], bounds[4] end
     lane:advance()
   end
   open(budget, lane, request)
-  if own == 1 or lane.kind > CALENDAR then return lane end
+  if lane.kind > CALENDAR then return lane end
+  local gate = request.lockout > 0 and request.gate < request.burst and request.gate or nil
+  if own and gate ~= budget.gate then budget.is_changed = true end
+  budget.gate = gate
+  if own == 1 then return lane end
 
   if own then table.remove(lanes, own) end
   for nth, other in ipairs(lanes) do

@@ -45,9 +45,16 @@ function log:wait(level)
   return found + self.period - now
 end
 
-function log:take(cost, due)
+-- Spends in the entry that `save` will write.
+local function note(self, cost, due)
   cost = min(cost, EXACT - 1 - self.spent)
   self.spent, self.unsaved, self.last_at = self.spent + cost, self.unsaved + cost, max(self.last_at, due)
+end
+
+function log:take(cost, due)
+  -- What was just carried from another quota keeps its own date.
+  if due > self.last_at and self.unsaved > 0 then self:save() end
+  note(self, cost, due)
 end
 
 function log:charge(cost) self:take(cost, now) end
@@ -57,7 +64,7 @@ function log:carry(tokens, from)
   if from.kind == LOG or tokens - NOISE <= self.spent then return end
   -- Debt is the whole limit, dated when the debt would have been paid.
   local paid_at = now + ceil(max(0, tokens - self.count) * self.period / self.count)
-  self:take(max(1, min(ceil(tokens - NOISE), self.count) - self.spent), paid_at)
+  note(self, max(1, min(ceil(tokens - NOISE), self.count) - self.spent), paid_at)
 end
 
 -- Writes what was taken as one entry.

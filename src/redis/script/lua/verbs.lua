@@ -11,11 +11,16 @@ local ANSWER = '>Bdddddddd'
 local function parse(text, key)
   local _, _, kind, count, period, burst, cost, verb, more, has_set, moves, is_shadow, is_queue, gate,
     whole_period, lockout, offset = read(REQUEST, text)
-  local bounds = kind == CALENDAR and { read('>dddd', text, offset) }
-  if bounds then offset = table.remove(bounds) end
+  local bounds = kind == CALENDAR and { read('>ddddd', text, offset) }
+  local zone
+  if bounds then
+    offset = table.remove(bounds)
+    zone = table.remove(bounds)
+  end
   return {
     kind = kind, count = count, period = period, burst = burst, gate = gate, whole_period = whole_period,
-    is_queue = is_queue == 1, bounds = bounds, lockout = lockout, set_key = has_set == 1 and KEYS[key + 1],
+    is_queue = is_queue == 1, bounds = bounds, zone = zone, lockout = lockout,
+    set_key = has_set == 1 and KEYS[key + 1],
     verb = verb, cost = cost, more = more == 1, moves = moves == 1, is_shadow = is_shadow == 1,
     args = { read(string.sub('>ddddddddddddd', 1, 1 + (#text + 1 - offset) / 8), text, offset) },
     status = DONE, wait = 0, budget = nil, lane = nil, failure = nil, undo = nil,
@@ -52,8 +57,9 @@ end
 -- The lane that a request reaches, and the most that passes there with no wait. It is that of the
 -- key's own quota, if the request does not move the key.
 local function reached(request)
-  local lane = request.lane or request.budget.lanes[1]
-  return lane, is_for(lane, request) and request.gate or lane.burst
+  if request.lane then return request.lane, request.gate end
+  local lane = request.budget.lanes[1]
+  return lane, min(request.budget.gate or lane.burst, lane.burst)
 end
 
 -- Follows spending in the current lane: the other quotas are charged too, and the key may be locked out.
@@ -102,7 +108,8 @@ local function give_back(request)
   local budget, args, cost = request.budget, request.args, request.cost
   local lane, gate = reached(request)
   local paid = request.verb ~= REFUND
-    and { due = args[1], full_at = args[2], owed = args[3], at = args[4], is_lease = request.verb == END_LEASE }
+    and { due = args[1], full_at = args[2], owed = args[3], at = args[4],
+      is_refilled = args[2] <= now, is_lease = request.verb == END_LEASE }
   -- A sliding window's previous count can fall with no change to what is owed now.
   local previous, owed, back = lane.previous or 0, lane:owed()
   if request.verb == UNDO then undo(lane, cost, paid, args) else lane:refund(cost, paid) end
