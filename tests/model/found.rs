@@ -153,6 +153,13 @@ mod in_redis {
         agrees(setup(Kind::Gcra, "10/min"), &verbs);
     }
 
+    #[test]
+    fn a_reservation_stands_under_a_quota_that_has_spent_as_much() {
+        let verbs =
+            [Check(USER, 1), reserve(1), Change(SetQuota(quota("2/day burst 1"))), Cancel(0)];
+        agrees(setup(Kind::Stepped, "1/day"), &verbs);
+    }
+
     #[cfg(feature = "calendar")]
     mod calendar {
         use super::*;
@@ -200,6 +207,12 @@ mod in_redis {
                 ];
                 agrees(Setup { built_at: (20_877 + since) * DAY + 12 * HOUR, ..setup }, &verbs);
             }
+        }
+
+        #[test]
+        fn a_reservation_stands_under_a_larger_count() {
+            let verbs = [Check(USER, 1), reserve(1), Change(SetQuota(quota("2/month"))), Cancel(0)];
+            agrees(Setup { built_at: OCTOBER, ..setup(SYDNEY, "1/month") }, &verbs);
         }
 
         #[test]

@@ -72,3 +72,17 @@ async fn values_are_as_documented() {
         rig.server.query(&["ZRANGE", &log.redis_key("log"), "0", "-1", "WITHSCORES"]);
     assert_eq!(entries, [(doubles(&[now, 2.0, 2.0, now, 1e6]), now)]);
 }
+
+#[cfg(feature = "calendar")]
+#[tokio::test]
+async fn a_calendar_window_is_as_documented() {
+    let rig = Rig::new();
+    rig.clock.set(ms(1_800_000_000_123));
+    let window = rig.limiter(FixedWindow::new(quota("5/month")).in_zone("Europe/Berlin").unwrap());
+    window.check_n((), 2).await.unwrap();
+    // January 2027, and then a February of 28 days.
+    let length = 31.0 * 86_400e6 + 500_000.0 + (28.0 * 86_400.0 - 2_630_016.0);
+    let numbers = [5.0, length, 2_630_016e6 + 328_443.0, 1_798_758_000e6, 2.0];
+    let stored = rig.server.query::<Vec<u8>>(&["GET", &window.redis_key(())]);
+    assert_eq!(stored, [vec![4], doubles(&numbers)].concat());
+}

@@ -1,6 +1,7 @@
 //! Release 0.1.0 beside this one: the state that it wrote, and its script on the same keys.
 
-use tickgate::{FixedWindow, SlidingLog, SlidingWindow};
+use tickgate::redis::{Redis, SharedLimiter};
+use tickgate::{FixedWindow, LeakyBucket, SlidingLog, SlidingWindow};
 
 use crate::{Rig, admitted, each_algorithm, ms, quota, secs};
 
@@ -59,7 +60,7 @@ async fn recorded_state_opens_whole() {
         bytes("4319945ca26981e0400000000000000040000000000000004319945ca26981e0412e848000000000");
     let key = |kind| format!("tickgate:1:test:{kind}:{{e3b0c44298fc1c149afbf4c8996fb924}}");
     rig.run::<()>(redis::cmd("SET").arg(key('b')).arg(lanes));
-    let left = async |limiter: tickgate::redis::SharedLimiter| {
+    let left = async |limiter: SharedLimiter| {
         let budget = limiter.peek(()).await;
         (budget.remaining(), budget.reset_after().as_micros())
     };
@@ -99,4 +100,18 @@ async fn old_servers_work_beside_new_algorithms_and_keep_blocks() {
     assert_eq!(new.check(()).await.unwrap_err().retry_after(), Some(secs(10)));
     rig.clock.advance(secs(10));
     assert_eq!(new.peek(()).await.remaining(), 59);
+}
+
+#[tokio::test]
+async fn old_servers_share_a_queue_that_has_a_lockout() {
+    let rig = Rig::at_release();
+    let redis = Redis::builder(&rig.server.url()).clock(rig.clock.clone()).deadline(secs(10));
+    let queue = LeakyBucket::new(quota("100/min"));
+    let new = SharedLimiter::builder(&redis.build().unwrap(), "test", queue).lockout(secs(10));
+    let new = new.build().unwrap();
+    new.check(()).await.unwrap();
+    assert_eq!(rig.released_check(&new.redis_key(()), PLANS[0], 0), Some(98));
+    // One of the two tokens is still in the queue, so the lockout stands.
+    new.with_quota(quota("1/s")).unwrap().refund((), 1).await.unwrap();
+    assert_eq!(new.check(()).await.unwrap_err().retry_after(), Some(secs(10)));
 }

@@ -46,8 +46,8 @@ pub(in crate::redis) struct Receipt {
     pub(super) full_at: u64,
     /// What the key had spent afterwards, debt included.
     pub(in crate::redis) owed: u64,
-    /// For a reservation: the lane before and after it.
-    pub(in crate::redis) undo: Option<Arc<[u8; 72]>>,
+    /// For a reservation: the lane before and after it, the lockout before it, and whose lane that is.
+    pub(in crate::redis) undo: Option<Arc<[u8; 88]>>,
 }
 
 /// Reads a reply from its start.

@@ -22,7 +22,7 @@ local function parse(text, key)
     is_queue = is_queue == 1, bounds = bounds, zone = zone, lockout = lockout,
     set_key = has_set == 1 and KEYS[key + 1],
     verb = verb, cost = cost, more = more == 1, moves = moves == 1, is_shadow = is_shadow == 1,
-    args = { read(string.sub('>ddddddddddddd', 1, 1 + (#text + 1 - offset) / 8), text, offset) },
+    args = { read(string.sub('>ddddddddddddddd', 1, 1 + (#text + 1 - offset) / 8), text, offset) },
     status = DONE, wait = 0, budget = nil, lane = nil, failure = nil, undo = nil,
   }
 end
@@ -96,9 +96,12 @@ end
 
 -- Takes back a reservation, if the lane is as the reservation left it.
 local function undo(lane, cost, paid, args)
+  -- Another quota's lane can have the same numbers by chance.
+  if lane.kind ~= args[14] then return end
   if lane.kind == LOG then
     if lane.key and lane.total == args[12] then lane:refund(cost, paid) end
-  elseif args[9] > 0 and pack('>dddd', numbers_of(restored(lane, unpack(args, 9, 12)))) == pack('>dddd', numbers_of(lane)) then
+  elseif lane.count == args[15]
+    and pack('>dddd', numbers_of(restored(lane, unpack(args, 9, 12)))) == pack('>dddd', numbers_of(lane)) then
     local before = restored(lane, unpack(args, 5, 8))
     lane.at, lane.spent, lane.previous = before.at, before.spent, before.previous
   end
@@ -154,7 +157,7 @@ verbs[TAKE] = function(request, goes)
   local before = request.status == RESERVED and pack('>dddd', snapshot(lane))
   lane:take(tokens, now + request.wait)
   request.undo = before and before .. pack('>dddd', snapshot(lane))
-    .. pack('>d', now + (request.budget.blocks[LOCKOUT] or 0))
+    .. pack('>ddd', now + (request.budget.blocks[LOCKOUT] or 0), lane.kind, lane.count)
   return spread(request, tokens)
 end
 
