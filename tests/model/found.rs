@@ -160,6 +160,13 @@ mod in_redis {
         agrees(setup(Kind::Stepped, "1/day"), &verbs);
     }
 
+    #[test]
+    fn a_refund_of_nothing_leaves_the_lockout_of_another_charge_at_the_same_instant() {
+        let verbs =
+            [Start(USER, 2), Charge(USER, 5), Advance(SECOND), Finish { nth: 0, refund: true }];
+        agrees(Setup { lockout: HOUR, ..setup(Kind::Gcra, "7/s") }, &verbs);
+    }
+
     #[cfg(feature = "calendar")]
     mod calendar {
         use super::*;

@@ -44,6 +44,8 @@ pub(in crate::redis) struct Receipt {
     pub(in crate::redis) date: u64,
     pub(super) decided_at: u64,
     pub(super) full_at: u64,
+    /// How long the key was locked out afterwards.
+    pub(super) locked_for: u64,
     /// What the key had spent afterwards, debt included.
     pub(in crate::redis) owed: u64,
     /// For a reservation: the lane before and after it, the lockout before it, and whose lane that is.
@@ -114,10 +116,11 @@ impl Reply {
         let (tokens, owed) = (reader.whole()?, reader.whole()?);
         let (reset_after, wait) = (reader.span()?, reader.span()?);
         let (until_more, block_for_left) = (reader.span()?, reader.span()?);
-        let (blocked_for, date) = (reader.span()?.max(block_for_left), reader.whole()?);
+        let (locked_for, date) = (reader.whole()?, reader.whole()?);
+        let blocked_for = locked_for.saturating_mul(MICROSECOND).max(block_for_left);
         let undo = if status == RESERVED { Some(Arc::new(reader.bytes()?)) } else { None };
         let reset_after = if plan.supply == Supply::Permits { 0 } else { reset_after };
-        let receipt = Receipt { date, owed, undo, ..Receipt::default() };
+        let receipt = Receipt { date, locked_for, owed, undo, ..Receipt::default() };
         Some(Self {
             refusal,
             tokens,

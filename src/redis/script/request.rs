@@ -156,6 +156,7 @@ impl Request {
             Verb::SetPermit { id, timeout, .. } => put(out, [id[0], id[1], micros(*timeout)]),
             Verb::GiveBack(_, receipt) | Verb::EndLease(_, receipt) | Verb::Undo(_, receipt) => {
                 put(out, [receipt.date, receipt.full_at, receipt.owed, receipt.decided_at]);
+                put(out, [receipt.locked_for]);
                 out.extend(receipt.undo.iter().flat_map(|undo| undo.iter()));
             }
             Verb::Block(span) | Verb::LockOut(span) => put(out, [micros(*span)]),

@@ -22,7 +22,7 @@ local function parse(text, key)
     is_queue = is_queue == 1, bounds = bounds, zone = zone, lockout = lockout,
     set_key = has_set == 1 and KEYS[key + 1],
     verb = verb, cost = cost, more = more == 1, moves = moves == 1, is_shadow = is_shadow == 1,
-    args = { read(string.sub('>ddddddddddddddd', 1, 1 + (#text + 1 - offset) / 8), text, offset) },
+    args = { read(string.sub('>dddddddddddddddd', 1, 1 + (#text + 1 - offset) / 8), text, offset) },
     status = DONE, wait = 0, budget = nil, lane = nil, failure = nil, undo = nil,
   }
 end
@@ -97,12 +97,12 @@ end
 -- Takes back a reservation, if the lane is as the reservation left it.
 local function undo(lane, cost, paid, args)
   -- Another quota's lane can have the same numbers by chance.
-  if lane.kind ~= args[14] then return end
+  if lane.kind ~= args[15] then return end
   if lane.kind == LOG then
-    if lane.key and lane.total == args[12] then lane:refund(cost, paid) end
-  elseif lane.count == args[15]
-    and pack('>dddd', numbers_of(restored(lane, unpack(args, 9, 12)))) == pack('>dddd', numbers_of(lane)) then
-    local before = restored(lane, unpack(args, 5, 8))
+    if lane.key and lane.total == args[13] then lane:refund(cost, paid) end
+  elseif lane.count == args[16]
+    and pack('>dddd', numbers_of(restored(lane, unpack(args, 10, 13)))) == pack('>dddd', numbers_of(lane)) then
+    local before = restored(lane, unpack(args, 6, 9))
     lane.at, lane.spent, lane.previous = before.at, before.spent, before.previous
   end
 end
@@ -111,13 +111,13 @@ local function give_back(request)
   local budget, args, cost = request.budget, request.args, request.cost
   local lane, gate = reached(request)
   local paid = request.verb ~= REFUND
-    and { due = args[1], full_at = args[2], owed = args[3], at = args[4],
+    and { due = args[1], full_at = args[2], owed = args[3], at = args[4], locked_for = args[5],
       is_refilled = args[2] <= now, is_lease = request.verb == END_LEASE }
   -- A sliding window's previous count can fall with no change to what is owed now.
   local previous, owed, back = lane.previous or 0, lane:owed()
   if request.verb == UNDO then undo(lane, cost, paid, args) else lane:refund(cost, paid) end
   local still_owed, now_back = lane:owed()
-  local is_its_own = paid and budget.blocks[LOCKOUT] == paid.due + request.lockout - now
+  local is_its_own = paid and budget.blocks[LOCKOUT] == paid.at + paid.locked_for - now
   if still_owed - now_back >= owed - back and (lane.previous or 0) >= previous then
     -- Time got there first, but the request that started the lockout still did not count.
     if is_its_own and request.verb ~= UNDO and still_owed < gate then budget.blocks[LOCKOUT], budget.is_changed = nil, true end
@@ -134,7 +134,7 @@ local function give_back(request)
   end
   if request.verb == UNDO then
     -- Only the lockout that the reservation started goes with it.
-    if is_its_own then budget.blocks[LOCKOUT] = args[13] > now and args[13] - now or nil end
+    if is_its_own then budget.blocks[LOCKOUT] = args[14] > now and args[14] - now or nil end
   elseif still_owed < gate then
     budget.blocks[LOCKOUT] = nil
   end
