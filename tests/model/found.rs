@@ -167,6 +167,13 @@ mod in_redis {
         agrees(Setup { lockout: HOUR, ..setup(Kind::Gcra, "7/s") }, &verbs);
     }
 
+    #[test]
+    fn four_earlier_accounts_are_kept() {
+        let changes =
+            [1, 2, 3, 4, 20].map(|count| Change(SetQuota(quota(&format!("{count}/min")))));
+        agrees(setup(Kind::Stepped, "10/min"), &[&[Check(USER, 10)], &changes[..]].concat());
+    }
+
     #[cfg(feature = "calendar")]
     mod calendar {
         use super::*;

@@ -78,14 +78,14 @@ async fn hosts_with_different_quotas_admit_no_more_than_the_larger() {
 }
 
 #[tokio::test]
-async fn a_key_remembers_four_quotas() {
+async fn a_key_remembers_five_quotas() {
     let rig = Rig::new();
     let limiter = rig.limiter(quota("100/hour"));
     for nth in 0..9 {
         limiter.reconfigure(Quota::per_hour(100 + nth)).unwrap();
         assert_eq!(limiter.check(()).await.unwrap().remaining(), 99);
     }
-    assert_eq!(rig.server.query::<u64>(&["STRLEN", &limiter.redis_key(())]), 4 * 41);
+    assert_eq!(rig.server.query::<u64>(&["STRLEN", &limiter.redis_key(())]), 5 * 41);
 }
 
 #[tokio::test]

@@ -7,7 +7,8 @@
 -- it up to its fourth. So what is new is in the second to fourth, and a block has no room to charge.
 
 local RECORD = '>Bddddd' -- kind, count, period, burst, at, spent
-local MAX_LANES = 4
+-- The current one, and as many as a local key sets aside.
+local MAX_LANES = 5
 
 local function new_lane(kind, count, period, burst, at, spent)
   -- Tables here name their later fields too, since one that grows is copied.
