@@ -118,6 +118,30 @@ mod in_redis {
     }
 
     #[test]
+    fn a_waiter_finds_room_in_a_queue_after_the_lockout_of_the_one_before() {
+        let acquire = |cost| Acquire { who: USER, cost, max_wait: FOREVER };
+        let waits = [50, 400, 400].map(|millis| Advance(millis * MILLISECOND));
+        let setup = setup(Kind::Leaky { at_once: 3 }, "20/s burst 8");
+        let verbs = [[1, 5, 5].map(acquire), waits].concat();
+        agrees(Setup { lockout: 400 * MILLISECOND, ..setup }, &verbs);
+    }
+
+    #[test]
+    fn a_surplus_lifts_its_lockout_only_while_the_key_is_in_an_unlimited_tier() {
+        let unlimited = Change(SetTier(1, Setting::new(QUEUE, tickgate::Quota::unlimited())));
+        for last in [PRO, USER] {
+            let verbs = [
+                unlimited.clone(),
+                Hold(USER, 700),
+                Hold(PRO, 300),
+                Check(last, 1),
+                Settle { nth: 0, cost: 100 },
+            ];
+            agrees(Setup { lockout: HOUR, ..setup(QUEUE, "700/day") }, &verbs);
+        }
+    }
+
+    #[test]
     fn an_overrun_from_another_tier_locks_a_queue_out() {
         let verbs = [
             Change(SetTier(1, setting(QUEUE, "1/s burst 13"))),

@@ -66,9 +66,11 @@ impl Model {
 
     pub(super) fn acquire(&mut self, who: Who, cost: i128, max_wait: Nanos) -> Answer {
         let mut key = self.main.enter(who, cost, self.now);
+        // A waiter in Redis is a reservation, so its lockout starts at once, and the next joins after it.
+        let lockout = if self.lean.store == Store::Redis { self.lockout } else { 0 };
         for waiter in &self.waiters {
             let wait = key.wait(self.now, waiter.cost).unwrap_or(0);
-            key.spend(self.now, self.now + wait, waiter.cost, 0);
+            key.spend(self.now, self.now + wait, waiter.cost, lockout);
         }
         match key.decide(self.now, cost, max_wait) {
             Ok(_) | Err(Reason::TooManyInFlight) => {

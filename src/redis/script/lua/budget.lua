@@ -1,6 +1,7 @@
 -- A key's value: one lane for each quota that has used it, the current one first, and then its blocks.
 -- `SHADOWED` is kept as a block is, and only marks debt or lockouts that piled up in shadow mode.
 -- `GATE` is how much the current quota lets go at once, if it is a queue and the limit has a lockout.
+-- An unlimited quota has no lane, so a key that comes under one while locked out gets its gate too.
 -- A quota decides by its own lane and charges them all, so none can undo another.
 --
 -- Servers of the first release read every record as a lane, rewrite its last two numbers, and charge
@@ -145,6 +146,9 @@ local function move(budget, request)
     lane:advance()
   end
   open(budget, lane, request)
+  if lane.kind == UNCOUNTED and request.gate > 0 and budget.blocks[LOCKOUT] and budget.gate ~= request.gate then
+    budget.gate, budget.is_changed = request.gate, true
+  end
   if lane.kind > CALENDAR then return lane end
   local gate = request.lockout > 0 and request.gate < request.burst and request.gate or nil
   if own and gate ~= budget.gate then budget.is_changed = true end

@@ -118,9 +118,12 @@ local function give_back(request)
   if request.verb == UNDO then undo(lane, cost, paid, args) else lane:refund(cost, paid) end
   local still_owed, now_back = lane:owed()
   local is_its_own = paid and budget.blocks[LOCKOUT] == paid.at + paid.locked_for - now
+  local lifts_lockout = still_owed < gate
+  -- Under an unlimited quota something always remains, but only the request that started the lockout ends it.
+  if not request.lane and (budget.gate or 0) > lane.burst then lifts_lockout = is_its_own end
   if still_owed - now_back >= owed - back and (lane.previous or 0) >= previous then
     -- Time got there first, but the request that started the lockout still did not count.
-    if is_its_own and request.verb ~= UNDO and still_owed < gate then budget.blocks[LOCKOUT], budget.is_changed = nil, true end
+    if is_its_own and request.verb ~= UNDO and lifts_lockout then budget.blocks[LOCKOUT], budget.is_changed = nil, true end
     return 0
   end
 
@@ -135,7 +138,7 @@ local function give_back(request)
   if request.verb == UNDO then
     -- Only the lockout that the reservation started goes with it.
     if is_its_own then budget.blocks[LOCKOUT] = args[14] > now and args[14] - now or nil end
-  elseif still_owed < gate then
+  elseif lifts_lockout then
     budget.blocks[LOCKOUT] = nil
   end
   budget.is_changed = true
