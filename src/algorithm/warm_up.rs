@@ -236,7 +236,9 @@ impl Rule for Ramp {
     }
 
     fn debt_ends_at(&self, word: Word) -> Nanos {
-        self.supply.reaches(self.free_at(word).saturating_sub(self.units(self.max_cost)))
+        // `spent` counts a unit that is partly paid as whole. So must this, or a change to the same
+        // rate would seem to cut the debt.
+        self.supply.reaches((self.free_at(word) + 1).saturating_sub(self.units(self.max_cost)))
     }
 
     fn full_at(&self, word: Word) -> Nanos {

@@ -53,6 +53,32 @@ fn warmth_is_kept_when_an_earlier_account_has_spent_more() {
 }
 
 #[test]
+fn a_warm_ups_debt_is_not_cut_by_a_change_to_the_same_rate() {
+    let to = |kind, text| Change(Reconfigure(setting(kind, text)));
+    let verbs = [
+        Advance(180 * SECOND),
+        Check(USER, 7),
+        to(Kind::Gcra, "7/hour"),
+        to(Kind::Gcra, "5/min"),
+        to(Kind::SlidingWindow, "2/hour"),
+    ];
+    agrees(setup(Kind::WarmUp { over: 4 * HOUR }, "7/hour"), &verbs);
+}
+
+#[test]
+fn a_warm_ups_price_is_right_after_it_has_partly_cooled_twice() {
+    let verbs = [
+        Check(USER, 3),
+        Change(SetQuota(quota("5/s burst 12"))),
+        Advance(2_500 * MILLISECOND),
+        Charge(USER, 12),
+        Advance(5_877_911_070),
+        Charge(USER, 2),
+    ];
+    agrees(setup(Kind::WarmUp { over: 4 * SECOND }, "3/s"), &verbs);
+}
+
+#[test]
 fn a_restart_ends_a_warm_ups_idle_gap() {
     let setup = setup(Kind::WarmUp { over: SECOND / 4 }, "5/250ms");
     let restart = Restart { down: 100 * MILLISECOND, quota: None };

@@ -37,7 +37,10 @@ fn run(url: &str, seed: u64) -> [usize; 2] {
     // A lease ends with its window.
     let excess = if kind.is_fixed_window() { 0 } else { held };
 
-    let mut exact = Account::new(setting, Lean { is_strict: false, store: Store::Memory, lag: 0 });
+    let mut exact = Account::new(
+        setting,
+        Lean { is_strict: false, store: Store::Memory, lag: 0, has_exact_warmth: true },
+    );
     let mut counts = [0; 2];
     for _ in 0..30 {
         let (server, most) = (rng.choice(&servers).unwrap(), rng.choice([2, 10, 100]).unwrap());

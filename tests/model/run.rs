@@ -82,15 +82,26 @@ fn run<P: Place>(
     setup: &Setup,
     verbs: &[Verb],
 ) -> Result<usize, String> {
+    run_with(build, setup, verbs, false)
+}
+
+fn run_with<P: Place>(
+    build: &impl Fn(&Setup, &ManualClock) -> P,
+    setup: &Setup,
+    verbs: &[Verb],
+    has_exact_warmth: bool,
+) -> Result<usize, String> {
     let outstanding = Outstanding::at(setup.built_at);
     let place = build(setup, &outstanding.clock);
     let lag = place.lag();
     let mut run = Run {
         place,
         tick: setup.store.tick(),
+        has_exact_warmth,
         outstanding,
-        models: [false, true]
-            .map(|is_strict| Model::new(setup, Lean { is_strict, store: setup.store, lag })),
+        models: [false, true].map(|is_strict| {
+            Model::new(setup, Lean { is_strict, store: setup.store, lag, has_exact_warmth })
+        }),
         done: Vec::new(),
         compared: 0,
     };
@@ -99,6 +110,11 @@ fn run<P: Place>(
         .unwrap_or_else(|_| Err(Stop::Differs("The next verb panicked.".into())))
     {
         Ok(()) | Err(Stop::TooCloseToCall) => Ok(run.compared),
+        // A low price ends sooner, and so cools for longer, which makes the next price high. The
+        // two models can then both be on one side of the true answer, so exact warmth decides.
+        Err(_) if !has_exact_warmth && run.models[0].has_warm_up() => {
+            run_with(build, setup, verbs, true)
+        }
         Err(Stop::Differs(how)) => {
             Err(run.done.iter().map(|verb| format!("  {verb:?}\n")).chain([how]).collect())
         }
@@ -114,6 +130,8 @@ enum Stop {
 struct Run<P> {
     place: P,
     tick: Nanos,
+    /// Times must then be right to one part in 10,000.
+    has_exact_warmth: bool,
     outstanding: Outstanding,
     models: [Model; 2],
     done: Vec<Verb>,
@@ -169,18 +187,21 @@ impl<P: Place> Run<P> {
         let may_tie = differ("reset_after")
             && got.get("reset_after").is_some()
             && got.get("which") != lenient.get("which");
+        let is_tie = [&lenient, &strict].iter().any(|it| it.get("is a tie") == Some(1));
         let have_spent_apart = differ("remaining") || differ("remaining after a block");
         let is_between = |&(name, value): &(&str, i128)| {
             // In a sliding window, more spent can be forgotten sooner.
             let is_open = is_vague
-                || (may_tie && ["which", "limit"].contains(&name))
+                || ((may_tie || is_tie) && ["which", "limit"].contains(&name))
+                // Two limits' figures bound nothing. Each budget is looked at after every verb.
+                || (name == "reset_after" && differ("which"))
                 || (name == "reset_after" && have_spent_apart);
             // Redis rounds each time up to a tick, and one time can be built on another.
-            let is_rounded =
-                self.tick > 1 && ["reset_after", "retry_after", "delay"].contains(&name);
-            let slack = if is_rounded { 2 * self.tick } else { 0 };
+            let is_time = ["reset_after", "retry_after", "delay"].contains(&name);
+            let slack = if is_time && self.tick > 1 { 2 * self.tick } else { 0 };
             // Each change of quota, and each late refund, can round `reset_after` once more.
             let early = if name == "reset_after" { 4 * self.tick } else { 0 };
+            let early = early + if is_time && self.has_exact_warmth { value / 10_000 } else { 0 };
             let slack = slack.max(early);
             let ends =
                 lenient.get(name).zip(strict.get(name)).filter(|_| !is_open || name == "remaining");

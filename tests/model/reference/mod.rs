@@ -30,6 +30,8 @@ pub struct Lean {
     pub store: Store,
     /// How late an admission's `reset_after` may be, since it counts tokens that were set apart.
     pub lag: Nanos,
+    /// Whether a warm-up's warmth leans neither way.
+    pub has_exact_warmth: bool,
 }
 
 impl Lean {
@@ -108,6 +110,11 @@ impl Model {
     /// Each key, in the tier that it is in.
     pub fn everybody(&self) -> Vec<Who> {
         (0..KEYS).map(|key| Who { key, tier: self.main.keys[key].tier }).collect()
+    }
+
+    pub fn has_warm_up(&self) -> bool {
+        let mut keys = self.main.keys.iter().chain(&self.second.keys);
+        keys.any(|key| matches!(key.account.kind, Kind::WarmUp { .. }))
     }
 
     pub fn wait(&self, who: Who, cost: i128) -> Option<Nanos> {
@@ -365,6 +372,7 @@ impl Model {
             Some(tightest) if cost > 0 => {
                 Answer { outcome: answer.outcome, ..budgets[tightest].clone() }
                     .with("which", tightest as i128)
+                    .with("is a tie", (is_tie && !shadow && repeats(0) == repeats(1)).into())
             }
             _ => Answer::DONE,
         }

@@ -37,7 +37,8 @@ impl Account {
 
     /// The library keeps the warmth in 16 bits, and no finer than a 32,768th of a token.
     pub fn warmth_error(&self) -> f64 {
-        self.lean.pick(1.0, -1.0) / 4_096.0 / self.tokens_to_warm().min(1.0)
+        let sign = if self.lean.has_exact_warmth { 0.0 } else { self.lean.pick(1.0, -1.0) };
+        sign / 4_096.0 / self.tokens_to_warm().min(1.0)
     }
 
     /// By how much this model's price for one request to a warm-up is under the true one.
