@@ -110,13 +110,14 @@ fn run_with<P: Place>(
         .unwrap_or_else(|_| Err(Stop::Differs("The next verb panicked.".into())))
     {
         Ok(()) | Err(Stop::TooCloseToCall) => Ok(run.compared),
-        // A low price ends sooner, and so cools for longer, which makes the next price high. The
-        // two models can then both be on one side of the true answer, so exact warmth decides.
-        Err(_) if !has_exact_warmth && run.models[0].has_warm_up() => {
-            run_with(build, setup, verbs, true)
-        }
         Err(Stop::Differs(how)) => {
-            Err(run.done.iter().map(|verb| format!("  {verb:?}\n")).chain([how]).collect())
+            let story = run.done.iter().map(|verb| format!("  {verb:?}\n")).chain([how]).collect();
+            if has_exact_warmth || !run.models[0].has_warm_up() {
+                return Err(story);
+            }
+            // A low price ends sooner, and so cools for longer, which makes the next price high. The
+            // two models can then both be on one side of the true answer, so exact warmth decides.
+            run_with(build, setup, verbs, true).map_err(|_| story)
         }
     }
 }
