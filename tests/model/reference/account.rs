@@ -105,6 +105,10 @@ impl Account {
     /// The library keeps a continuous rate's time to within this.
     pub fn precision(&self) -> Nanos {
         match self.kind {
+            // With no lean in the warmth, this must cover the library's floating point too.
+            Kind::WarmUp { .. } if self.lean.has_exact_warmth => {
+                20_000 + self.period / self.count.max(1) / 10_000
+            }
             Kind::WarmUp { .. } => 20_000,
             _ => i128::from(self.is_continuous()) * self.lean.store.tick(),
         }
